@@ -1,0 +1,30 @@
+"""PCA, classical MDS, stress MDS and Isomap: exact and fast, on NumPy or CuPy."""
+
+from . import metrics, plot
+from ._estimators.classical_mds import ClassicalMDS
+from ._estimators.isomap import Isomap
+from ._estimators.mds import MDS, smacof
+from ._estimators.pca import PCA
+from ._functions import pairwise_distances, shortest_path
+from ._runtime.config import config_context, get_config, set_config
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MDS",
+    "PCA",
+    "ClassicalMDS",
+    "Isomap",
+    "config_context",
+    "get_config",
+    "metrics",
+    "pairwise_distances",
+    "plot",
+    "set_config",
+    "shortest_path",
+    "smacof",
+]
+
+# Pickles name a class by its module, and only this one is a promise.
+for _estimator in (PCA, ClassicalMDS, MDS, Isomap):
+    _estimator.__module__ = __name__

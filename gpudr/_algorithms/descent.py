@@ -1,0 +1,101 @@
+"""Solvers for stress. Each iteration of either lowers it."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._runtime.backend import Array
+from .._runtime.job import progress
+from .stress import Fit
+
+# Yields each iterate, and how much stress its step gained or could have gained.
+Solver = Callable[[Any, Array], Iterator[tuple[Fit, float]]]
+
+
+@dataclass
+class Descent:
+    fit: Fit
+    iterations: int
+    converged: bool
+
+
+def descend(
+    objective: Any, Y: Array, solver: str, max_iter: int, eps: float, verbose: int
+) -> Descent:
+    """Until an iteration gains less than `eps` of the sum of squared distances."""
+    exact = (64 * float(np.finfo(objective.dtype).eps)) ** 2
+    steps = SOLVERS[solver](objective, Y)
+    with progress("stress") as report:
+        for iteration in range(1, max_iter + 1):
+            fit, gain = next(steps)
+            if verbose >= 2:
+                print(f"Iteration {iteration}: stress {fit.stress:.6g}")
+            report(iteration / max_iter)
+            converged = gain < eps * fit.norm or fit.norm == 0
+            # Near a perfect fit that test passes while the map still moves, so L-BFGS goes on.
+            settled = solver == "smacof" or gain <= 1e3 * eps * fit.stress
+            if solver == "lbfgs" and (gain <= 0 or fit.stress <= exact * fit.norm):
+                converged = settled = True
+            if converged and settled:
+                break
+    if verbose:
+        print(f"{'Converged' if converged else 'Stopped'} after {iteration} iterations.")
+    return Descent(fit, iteration, converged)
+
+
+def _smacof(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
+    """As in scikit-learn, an iterate is judged against the targets that it was moved towards."""
+    fit, before = objective(Y), np.inf
+    while True:
+        fit = objective(fit.Y - objective.step * fit.gradient)
+        yield fit, before - fit.stress
+        before = fit.stress
+        if objective.refit(fit.Y):
+            fit = objective(fit.Y)
+
+
+def _lbfgs(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
+    """Quasi-Newton steps on top of the safe step, which stands in whenever stress would rise."""
+    xp, step = objective.place.xp, objective.step
+    history: deque[tuple[Array, Array, float]] = deque(maxlen=10)
+
+    def dot(a: Array, b: Array) -> Array:
+        return xp.vecdot(xp.reshape(a, (-1,)), xp.reshape(b, (-1,)))
+
+    def evaluate(Y: Array) -> Fit:
+        objective.refit(Y)
+        return objective(Y)
+
+    def direction(q: Array) -> Array:
+        shares = []
+        for moved, turned, curvature in reversed(history):
+            shares.append(dot(moved, q) / curvature)
+            q = q - shares[-1] * turned
+        _, turned, curvature = history[-1]
+        q = step * q * (curvature / dot(turned, step * turned))
+        for (moved, turned, curvature), share in zip(history, reversed(shares), strict=True):
+            q = q + (share - dot(turned, q) / curvature) * moved
+        return q
+
+    fit = evaluate(Y)
+    while True:
+        new = evaluate(fit.Y - direction(fit.gradient)) if history else None
+        if new is None or not new.stress < fit.stress:
+            history.clear()
+            new = evaluate(fit.Y - step * fit.gradient)
+        if not new.stress < fit.stress:  # only rounding is left
+            yield fit, 0.0
+            continue
+        moved, turned = new.Y - fit.Y, new.gradient - fit.gradient
+        if (curvature := float(dot(moved, turned))) > 0:
+            history.append((moved, turned, curvature))
+        # One poor quasi-Newton step must not pass for convergence.
+        promised = float(dot(new.gradient, step * new.gradient))
+        yield new, max(fit.stress - new.stress, promised)
+        fit = new
+
+
+SOLVERS: dict[str, Solver] = {"lbfgs": _lbfgs, "smacof": _smacof}

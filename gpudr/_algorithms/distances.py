@@ -1,0 +1,130 @@
+"""A source of distances: a symmetric matrix that is visited in blocks and need not exist."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from .._runtime.backend import Array, Place
+from .._runtime.blocks import slices, stack
+from .._runtime.cluster import fold_panels, release_workers
+from .._runtime.memory import block_length, fits
+
+Step = Callable[..., None]
+
+
+class Distances:
+    """Subclasses give `rows` and `_panel`, and `recipe` if they can go to a cluster."""
+
+    layers: tuple[int, ...] = ()  # leading axes of a panel
+    worth_keeping = True
+    in_place = False  # whether a panel is only a view of the caller's array
+    missing = False  # whether some distances are NaN
+
+    def __init__(self, n: int, dtype: np.dtype, place: Place) -> None:
+        self.n, self.dtype, self.place = n, dtype, place
+        self.keeping = False
+        self._kept: dict[tuple[int, int], Array] = {}
+        self.on_workers: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+
+    def rows(self, index: Any) -> Array:
+        """Whole rows, by a slice or by an array of indices on the host."""
+        raise NotImplementedError
+
+    def _panel(self, rows: slice) -> Array:
+        """These rows up to the diagonal: at least ``rows.stop`` columns."""
+        raise NotImplementedError
+
+    def recipe(self) -> Callable[[Place], "Distances"] | None:
+        """A picklable function that builds this source elsewhere, if that takes no n x n array."""
+        return None
+
+    @property
+    def height(self) -> int:
+        """Rows in a block."""
+        return block_length(self.place, self.n * self.dtype.itemsize)
+
+    def keep(self, share: float = 1.0) -> None:
+        """From now on store each panel when it is first computed, if that `share` of them fits."""
+        entries = math.prod(self.layers) * self.n * (self.n + min(self.height, self.n)) / 2
+        # A fifth of the limit is left for the blocks and vectors of a pass.
+        size = 1.25 * share * entries * self.dtype.itemsize
+        self.keeping = self.keeping or (self.worth_keeping and fits(size, self.place))
+
+    def release(self) -> None:
+        """Give up what is stored, here and on a cluster's workers."""
+        self.keeping, self._kept = False, {}
+        release_workers(self)
+
+    def panel(self, rows: slice) -> Array:
+        if not self.keeping:
+            return self._panel(rows)
+        key = rows.start, rows.stop
+        if key not in self._kept:
+            self._kept[key] = self._panel(rows)
+        return self._kept[key]
+
+    def fold(
+        self, step: Step, shape: tuple[int, ...], *args: Any, stage: str, reuse: bool = False
+    ) -> Array:
+        """A float64 array of `shape`, after ``step(panel, rows, out, *args)`` for every panel.
+
+        A step adds to `out`, and must be a module-level function so that it can go to a worker.
+        With `reuse`, more passes will follow, so panels are stored if they fit.
+        """
+        return fold_panels(self, step, shape, args, stage, reuse)
+
+    def matrix(self, index: np.ndarray | None = None) -> Array:
+        """Many rows, or all, computed in blocks."""
+        chosen = np.arange(self.n) if index is None else index
+        shape = len(chosen), self.n
+        return stack(
+            lambda part: self.rows(part if index is None else chosen[part]),
+            shape,
+            self.dtype,
+            self.height,
+            self.place,
+            "distances",
+        )
+
+    @cached_property
+    def extent(self) -> float:
+        """About the largest distance: at least half of it, by the triangle inequality."""
+        return largest(self.rows(slice(0, 1)), self.place)
+
+    def panels(self) -> list[slice]:
+        return slices(self.n, self.height)
+
+
+def unit_for(extent: float) -> float:
+    """A power of two, so exact, to divide by before squaring. It is 1 for ordinary sizes."""
+    if extent == 0 or 2.0**-12 < extent < 2.0**24:
+        return 1.0
+    return 2.0 ** min(max(math.frexp(extent)[1], -1000), 1000)
+
+
+def in_units(values: Array, unit: float) -> Array:
+    # Two steps, since the unit itself may lie outside float32's range.
+    half = 2.0 ** (math.frexp(unit)[1] // 2)
+    return values if unit == 1 else values / half / (unit / half)
+
+
+def off_diagonal(rows: Any, width: int, place: Place) -> Array:
+    """A mask for the first `width` columns of these rows."""
+    index = place.arange(rows.start, rows.stop) if isinstance(rows, slice) else place.put(rows)
+    return index[:, None] != place.arange(0, width)[None, :]
+
+
+def largest(values: Array, place: Place) -> float:
+    """The largest magnitude, without a temporary of the same size."""
+    if 0 in values.shape:
+        return 0.0
+    return max(float(place.xp.max(values)), -float(place.xp.min(values)))

@@ -1,0 +1,145 @@
+"""The largest algebraic eigenpairs of a symmetric operator, which is a function from V to AV."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._runtime.backend import Array, Place, to_host
+from .._runtime.warn import warn
+
+MAX_PRODUCTS = 500
+_SEPARATED = 1e-3  # eigenvalues closer than this share of themselves are a cluster
+
+
+@dataclass
+class Eigenpairs:
+    values: np.ndarray  # falling; past the wanted ones they are estimates, unless all n are there
+    vectors: Array  # columns for the wanted values, and for some more
+    residuals: np.ndarray
+    noise: float  # eigenvalues, and their differences, below this are rounding
+
+
+def wants_dense(n: int, k: int) -> bool:
+    return n <= max(100, 8 * k)
+
+
+def _noise(norm: float, dtype: np.dtype) -> float:
+    return norm * (2 * float(np.finfo(dtype).eps) + 2.0**-46)
+
+
+def dense(A: Array, dtype: np.dtype, place: Place) -> Eigenpairs:
+    """All eigenpairs of a float64 matrix whose entries are accurate to `dtype`."""
+    values, vectors = place.xp.linalg.eigh(A)
+    values = to_host(values)[::-1]
+    noise = _noise(np.abs(values).max(), dtype)
+    return Eigenpairs(values, place.xp.flip(vectors, axis=1), np.zeros(len(values)), noise)
+
+
+def largest(
+    product: Callable[[Array], Array],
+    start: Array,
+    k: int,
+    block: int,
+    dtype: np.dtype,
+    place: Place,
+    scale: float = 0.0,
+    only_positive: bool = False,
+) -> Eigenpairs:
+    """Block Krylov with thick restarts, from the span of `start`, until `k` residuals are small.
+
+    Products are accurate to `dtype`, relative to the operator's norm or to `scale` if that is
+    larger. With `only_positive`, it also stops once the largest eigenvalue is clearly negative.
+    """
+    xp, n = place.xp, start.shape[0]
+    # A vector's error is its residual over the gap to the other eigenvalues.
+    tolerance = 1e-7 if dtype == np.float64 else 5e-5
+    basis = orthonormal(start, None, place)
+    image = product(basis)
+    projected = basis.T @ image
+    for products in range(1, MAX_PRODUCTS + 1):
+        ritz = dense((projected + projected.T) / 2, dtype, place)
+        values, leading = ritz.values, ritz.vectors[:, : min(block, basis.shape[1])]
+        vectors = basis @ leading
+        residual = image @ leading - vectors * place.put(values[: leading.shape[1]].copy())
+        sizes = to_host(xp.sqrt(xp.sum(residual * residual, axis=0)))
+        noise = _noise(max(np.abs(values).max(), scale), dtype)
+        # Eigenvalues equal to the last wanted one share its axes, so they are wanted too.
+        wanted = max(k, int(np.sum(values[: len(sizes) - 1] > values[k - 1] * (1 - 1e-5) + noise)))
+        beyond = values[wanted] + sizes[wanted] if wanted < len(sizes) else values[wanted - 1]
+        gaps = np.maximum(values[:wanted] - beyond, _SEPARATED * np.abs(values[:wanted]))
+        excess = sizes[:wanted] - np.maximum(tolerance * gaps, 2 * noise)
+        negative = only_positive and products > 20 and values[0] + sizes[0] < 0
+        # The first product may only show that the start lies in some invariant subspace.
+        if (products > 1 and (excess <= 0).all()) or negative or basis.shape[1] >= n:
+            break
+        if products == MAX_PRODUCTS:
+            warn(
+                f"The eigensolver stopped after {products} products with a residual of "
+                f"{sizes[:k].max() / np.abs(values).max():.1e} of the largest eigenvalue. The "
+                "axes may be mixed with those of nearly equal eigenvalues.",
+                ConvergenceWarning,
+            )
+            break
+        if basis.shape[1] > max(6 * block, 96):
+            kept = ritz.vectors[:, : 3 * block]
+            basis, image, projected = basis @ kept, image @ kept, kept.T @ projected @ kept
+        new = orthonormal(residual, basis, place)
+        if not new.shape[1]:
+            break
+        new_image = product(new)
+        coupling = basis.T @ new_image
+        top, bottom = [projected, coupling], [coupling.T, new.T @ new_image]
+        projected = xp.concat([xp.concat(top, axis=1), xp.concat(bottom, axis=1)])
+        basis, image = xp.concat([basis, new], axis=1), xp.concat([image, new_image], axis=1)
+    return Eigenpairs(values, vectors, sizes, noise)
+
+
+def orthonormal(V: Array, against: Array, place: Place) -> Array:
+    """An orthonormal basis of what `V` adds to `against`, without its dependent directions.
+
+    Two rounds on the Gram matrix: matrix products are far quicker than a tall QR.
+    """
+    xp = place.xp
+    for cutoff in (1e-13, 1e-2):
+        lengths = xp.sqrt(xp.sum(V * V, axis=0))
+        V = V / xp.where(lengths > 0, lengths, 1.0)
+        if against is not None:
+            V = V - against @ (against.T @ V)
+        values, vectors = xp.linalg.eigh(V.T @ V)
+        dropped = int(xp.count_nonzero(values <= cutoff))
+        if dropped == V.shape[1]:
+            return V[:, :0]
+        V = V @ (vectors[:, dropped:] / xp.sqrt(values[dropped:]))
+    return V
+
+
+def oriented(
+    vectors: Array, values: np.ndarray, k: int, noise: float, dtype: np.dtype, place: Place
+) -> Array:
+    """The first `k` eigenvectors, with the same signs and rotation whatever solver found them.
+
+    A vector's largest entry is positive, as in scikit-learn. Among equal eigenvalues, each axis
+    in turn points at the row that reaches farthest. Near ties go to the first row.
+    """
+    xp, m = place.xp, vectors.shape[1]
+    near, equal = (1e-6, 1e-10) if dtype == np.float64 else (1e-4, 2e-6)
+    breaks = np.flatnonzero(-np.diff(values[:m]) > equal * np.abs(values[: m - 1]) + noise) + 1
+
+    def first_largest(sizes: Array) -> Array:
+        return xp.argmax(xp.astype(sizes >= (1 - near) * xp.max(sizes, axis=0), xp.int8), axis=0)
+
+    leading = vectors[:, :k]
+    peaks = xp.take_along_axis(leading, first_largest(xp.abs(leading))[None, :], axis=0)
+    axes = xp.where(peaks < 0, -leading, leading)
+    for start, stop in zip([0, *breaks.tolist()], [*breaks.tolist(), m], strict=True):
+        if stop - start > 1 and start < k:
+            space = vectors[:, start:stop]
+            reach = xp.sum(space * space, axis=1)
+            for axis in range(start, min(stop, k)):
+                row, done = int(first_largest(reach)), axes[:, start:axis]
+                direction = space @ space[row, :] - done @ done[row, :]
+                axes[:, axis] = direction / (xp.linalg.vector_norm(direction) + 1e-300)
+                reach = reach - axes[:, axis] ** 2
+    return axes

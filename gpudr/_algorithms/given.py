@@ -1,0 +1,49 @@
+"""An argument that gives distances: points with a metric, or a precomputed table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._runtime.backend import Place
+from .._runtime.inputs import Input, check_labels, read, read_points
+from .distances import Distances
+from .metrics import Metric, fitted_metric, read_metric
+from .points import Points
+from .tables import read_table, table_side
+
+
+@dataclass
+class Given:
+    data: Input
+    metric: Metric | None  # None if precomputed
+    n: int
+
+    @property
+    def pair_cost(self) -> int:
+        """Operations for one distance, for the choice of a backend."""
+        return 10 + (self.data.shape[1] if self.metric else 0)
+
+    def source(self, place: Place, missing: bool = False) -> Distances:
+        if self.metric is None:
+            return read_table(self.data, place, missing=missing)
+        return Points(self.data.values, self.metric, self.data.dtype, place)
+
+    def weights(self, weights: Any, place: Place) -> Distances | None:
+        """A table with a weight for each of these pairs."""
+        if weights is None:
+            return None
+        data = read(weights, "weights")
+        table = read_table(data, place, weights=True)
+        if table.n != self.n:
+            raise ValueError(f"weights has pairs of {table.n} points, but X has {self.n}.")
+        if self.metric is None:
+            check_labels(data.columns, self.data.columns, "The labels of weights and X differ")
+        return table
+
+
+def read_given(X: Any, metric: Any, params: dict[str, Any] | None, sparse: bool = False) -> Given:
+    if isinstance(metric, str) and metric == "precomputed":
+        data = read(X)
+        return Given(data, None, table_side(data, sparse))
+    parsed, data = read_metric(metric, params), read_points(X, min_rows=2)
+    data.check_finite()
+    return Given(data, fitted_metric(parsed, data.values), data.shape[0])

@@ -1,0 +1,165 @@
+"""Neighbour graphs, as CSR matrices on the host in which a stored zero is an edge."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+
+from .._runtime.backend import to_host
+from .._runtime.blocks import slices
+from .._runtime.inputs import Input
+from .._runtime.memory import block_length
+from .._runtime.warn import warn
+from .neighbors import Edges, Finder, joined
+
+
+class DisconnectedError(ValueError, RuntimeError):
+    """Bad input, which scikit-learn reports as a RuntimeError."""
+
+
+class Stored(Finder):
+    """In a sparse matrix whose stored entries are the only edges."""
+
+    def __init__(self, matrix: Any, own: bool) -> None:
+        self.m, self.n = matrix.shape
+        self.edges = edges_of(matrix)
+        if own:  # every point is its own first neighbour, whether or not that is stored
+            loops = Edges(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
+            self.edges = joined([loops, self.edges.where(self.edges.tails != self.edges.heads)])
+
+    def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
+        edges = self.edges if rows is None else self.edges.where(np.isin(self.edges.tails, rows))
+        return edges.shortest(k)
+
+    def within(self, radius: float) -> Edges:
+        return self.edges.where(self.edges.lengths <= radius)
+
+    def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
+        return self.edges.where(part[self.edges.tails] != part[self.edges.heads])
+
+
+def edges_of(matrix: Any) -> Edges:
+    entries = matrix.tocoo()
+    return Edges(entries.row, entries.col, entries.data.astype(np.float64))
+
+
+def read_edges(data: Input, zero_is_edge: bool) -> Edges:
+    """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero."""
+    if data.sparse:
+        edges = edges_of(data.values)
+    else:
+        xp, parts = data.home.xp, []
+        for rows in slices(data.shape[0], block_length(data.home, 8 * data.shape[1])):
+            block = data.home.put(data.values[rows, :], np.float64)
+            stored = (block < np.inf) & ((block != 0) | zero_is_edge)
+            i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))
+            parts.append(Edges(i + rows.start, j, lengths))
+        edges = joined(parts)
+    if len(negative := np.flatnonzero(edges.lengths < 0)):
+        i, j, length = (part[negative[0]].item() for part in edges)
+        raise ValueError(
+            f"{data.name} has the negative weight {length:g} at {data.where(i, j)}. Weights must "
+            "be zero or more; scipy.sparse.csgraph.johnson takes negative ones."
+        )
+    return edges.where(np.isfinite(edges.lengths) & (edges.tails != edges.heads))
+
+
+def as_matrix(edges: Edges, shape: tuple[int, int], dtype: Any) -> Any:
+    """No edge may occur twice."""
+    return sp.csr_array((edges.lengths.astype(dtype), edges[:2]), shape=shape)
+
+
+def undirected(edges: Edges, n: int, dtype: Any) -> Any:
+    """Each edge both ways, at the lesser of its two lengths, and no loops."""
+    edges = edges.where(edges.tails != edges.heads)
+    # SciPy's maximum drops zeros. Non-negative floats are ordered as their bits, so reverse those.
+    top = np.iinfo(np.int64).max
+    codes = top - (edges.lengths.astype(np.float64) + 0.0).view(np.int64)
+    graph = as_matrix(edges._replace(lengths=codes), (n, n), np.int64)
+    graph = graph.maximum(graph.T)
+    graph.data = (top - graph.data).view(np.float64).astype(dtype, copy=False)
+    return graph
+
+
+def others(finder: Finder, k: int) -> Edges:
+    """Each point's `k` nearest points besides itself."""
+    edges = finder.nearest(k + 1)
+    own = edges.tails == edges.heads
+    # A point that is crowded out of its own list by duplicates has one edge too many.
+    ends = np.cumsum(counts := np.bincount(edges.tails, minlength=finder.m)) - 1
+    crowded = counts > k
+    crowded[edges.tails[own]] = False
+    own[ends[crowded]] = True
+    return edges.where(~own)
+
+
+def connect(graph: Any, finder: Finder) -> tuple[Any, int, int]:
+    """Join the graph's parts by their minimum spanning tree (Borůvka's rounds).
+
+    Returns the graph, and the number of parts before and after: more than 1 if no edges exist.
+    """
+    n = graph.shape[0]
+    before, part = parts_of(graph)
+    count, bridges = before, []
+    while count > 1:
+        # The largest part need not search: whatever joins it is found from the other end.
+        edges = finder.nearest_foreign(np.flatnonzero(part != np.bincount(part).argmax()), part)
+        edges = edges.where(np.argsort(edges.lengths, kind="stable"))
+        edges = edges.where(np.sort(np.unique(part[edges.tails], return_index=True)[1]))
+        if not len(edges.tails):
+            break
+        # Ranks stand for lengths, which may be zero; equal lengths could close a cycle.
+        ranks = Edges(part[edges.tails], part[edges.heads], np.arange(1, len(edges.tails) + 1))
+        tree = minimum_spanning_tree(as_matrix(ranks, (count, count), np.float64))
+        bridges.append(edges.where(tree.data.astype(np.int64) - 1))
+        count, merged = connected_components(tree, directed=False)
+        part = merged[part]
+    if bridges:
+        graph = undirected(joined([edges_of(graph), *bridges]), n, graph.dtype)
+    return graph, before, count
+
+
+def parts_of(graph: Any) -> tuple[int, np.ndarray]:
+    # The graph is symmetric, and strong components need no transpose.
+    return connected_components(graph, connection="strong")
+
+
+def neighbor_graph(
+    finder: Finder, k: Any, radius: float | None, dtype: Any, disconnected: str
+) -> Any:
+    """The undirected, connected graph of each point's neighbours."""
+    edges = others(finder, k) if radius is None else finder.within(radius)
+    graph = undirected(edges, finder.n, dtype)
+    split = "The number of connected components of the neighbors graph is {} > 1."
+    remedy = f"Increase {'n_neighbors' if radius is None else 'radius'}"
+    if disconnected == "raise" and (count := parts_of(graph)[0]) > 1:
+        raise DisconnectedError(f"{split.format(count)} {remedy}, or use disconnected='connect'.")
+    graph, before, after = connect(graph, finder)
+    if after > 1:
+        raise DisconnectedError(
+            f"{split.format(before)} The sparse graph has no edge to join them: store more "
+            "neighbors in it, or pass the points or a dense matrix."
+        )
+    if before > 1:
+        warn(
+            f"{split.format(before)} They were joined by a minimum spanning tree. {remedy} to avoid this."
+        )
+    return graph
+
+
+def entry_edges(finder: Finder, k: Any, radius: float | None, dtype: Any, disconnected: str) -> Any:
+    """A row for each new point, with its edges into the fitted graph."""
+    edges = finder.nearest(k) if radius is None else finder.within(radius)
+    if len(lost := np.flatnonzero(np.bincount(edges.tails, minlength=finder.m) == 0)):
+        problem = f"{len(lost)} new point(s), first row {lost[0]}, have no neighbor"
+        reach = finder.nearest(1, lost)
+        if len(reach.tails) < len(lost):
+            raise DisconnectedError(f"{problem}: store at least one distance in each row.")
+        if disconnected == "raise":
+            raise DisconnectedError(
+                f"{problem} within radius={radius}. Increase it, or use disconnected='connect'."
+            )
+        warn(f"{problem} within radius={radius}. Each was joined to its nearest fitted point.")
+        edges = joined([edges, reach])
+    return as_matrix(edges, (finder.m, finder.n), dtype)

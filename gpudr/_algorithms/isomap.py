@@ -1,0 +1,42 @@
+"""Isomap: classical scaling of geodesics, and its extension to new points."""
+
+from typing import Any
+
+import numpy as np
+
+from .._runtime.backend import Array
+from .._runtime.blocks import stack
+from .._runtime.memory import block_length
+from .landmarks import Landmarks, scale
+from .paths import Geodesics, through
+from .scaling import Gower, Scaling
+
+
+def embed(
+    paths: Geodesics, k: int, n_landmarks: int | None, rng: np.random.RandomState
+) -> tuple[Scaling, Landmarks | None]:
+    if n_landmarks is None:
+        paths.tabulate_if_small()
+    return scale(paths, k, n_landmarks, None, rng)
+
+
+def extend(paths: Geodesics, seeds: Any, gower: Gower) -> Array:
+    """A new point is one more source, which starts at its neighbours."""
+    place = paths.place
+    weights = place.take(gower.weights, paths.plan.order)
+    return gower.offset + paths.map(
+        seeds, lambda block: gower.part(block, weights, place), weights.shape[1], np.float64
+    )
+
+
+def extend_by_landmarks(landmarks: Landmarks, seeds: Any, gower: Gower) -> Array:
+    place, Y = landmarks.place, gower.offset
+    shape = seeds.shape[0], gower.weights.shape[1]
+    for run, rows in landmarks:
+
+        def part(new: slice, run: slice = run, rows: Array = rows) -> Array:
+            return gower.part(through(seeds[new], rows.T, place), gower.weights[run, :], place)
+
+        length = block_length(place, 8 * rows.shape[0], 1 << 20)
+        Y = Y + stack(part, shape, np.float64, length, place, "triangulation")
+    return Y

@@ -1,0 +1,124 @@
+"""Landmark scaling (de Silva and Tenenbaum): scale a few points, and triangulate the rest."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from .._runtime.backend import HOST, Array
+from .._runtime.blocks import slices, stack
+from .._runtime.cluster import stays_local
+from .._runtime.job import progress
+from .._runtime.memory import block_length, fits, require
+from . import eigen
+from .corrections import corrected
+from .distances import Distances, in_units
+from .scaling import Gower, Scaling, Squares, classical, from_scores
+from .tables import Table
+
+
+class Landmarks:
+    """The rows of a source at some of its points, stored if they fit and else computed again."""
+
+    def __init__(self, source: Distances, count: int) -> None:
+        self.source, self.place = source, source.place
+        row = source.n * source.dtype.itemsize
+        require(count * count * 8, self.place, f"A table of {count:,} landmarks", "Use fewer")
+        self.storing = fits(1.5 * count * row + count * count * 8, self.place)
+        self.longest = block_length(self.place, row, 1 << 28)
+        self.index = np.empty(0, np.int64)
+        self._runs: list[tuple[slice, Array]] = []
+
+    def add(self, index: np.ndarray) -> Array:
+        rows = self.source.matrix(index)
+        run = slice(len(self.index), len(self.index) + len(index))
+        self._runs.append((run, rows if self.storing else None))
+        self.index = np.concatenate([self.index, index])
+        return rows
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        """Runs of landmarks, with their rows."""
+        for run, rows in self._runs:
+            yield run, self.source.matrix(self.index[run]) if rows is None else rows
+
+    def table(self) -> Table:
+        values = self.place.xp.concat(
+            [self.place.take(rows, self.index, axis=1) for _, rows in self]
+        )
+        return Table(values, "plain", self.source.dtype, self.place)
+
+
+def landmarks_at(source: Distances, index: np.ndarray) -> Landmarks:
+    landmarks = Landmarks(source, len(index))
+    for run in slices(len(index), landmarks.longest):
+        landmarks.add(index[run])
+    return landmarks
+
+
+def spread_landmarks(source: Distances, count: int, rng: np.random.RandomState) -> Landmarks:
+    """Drawn in proportion to the squared distance from those before, as in k-means++.
+
+    That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
+    draw up to a quarter more at once, so that threads have work to share.
+    """
+    landmarks, nearest = Landmarks(source, count), np.full(source.n, np.inf)
+    chances = np.ones(source.n)
+    with progress("landmarks") as report:
+        while (taken := len(landmarks.index)) < count:
+            size = min(2 * max(1, taken // 8), count - taken)
+            # The first to ring of exponential clocks: sampling without replacement.
+            rings = rng.standard_exponential(source.n) / (chances + 1e-200)
+            rings[landmarks.index] = np.inf
+            drawn = np.sort(np.argpartition(rings, size - 1)[:size])
+            for run in slices(size, landmarks.longest):
+                rows = landmarks.add(drawn[run])
+                np.minimum(nearest, HOST.put(source.place.xp.min(rows, axis=0)), out=nearest)
+            chances = (nearest / (nearest.max() or 1.0)) ** 2
+            report(len(landmarks.index) / count)
+    return landmarks
+
+
+def scale(
+    source: Distances,
+    k: int,
+    n_landmarks: int | None,
+    correction: str | None,
+    rng: np.random.RandomState,
+) -> tuple[Scaling, Landmarks | None]:
+    """Classical scaling, exact or from so many landmarks."""
+    if n_landmarks is None:
+        with source:
+            return classical(source, k, rng, corrected(source, correction, rng)), None
+    with stays_local("A fit with n_landmarks"):
+        landmarks = spread_landmarks(source, n_landmarks, rng)
+        table = landmarks.table()
+        return _triangulate(landmarks, table, k, rng, corrected(table, correction, rng)), landmarks
+
+
+def _triangulate(
+    landmarks: Landmarks, table: Table, k: int, rng: np.random.RandomState, squares: Squares
+) -> Scaling:
+    """The result is turned to its own principal axes, where the exact one lies too."""
+    place, xp, n = landmarks.place, landmarks.place.xp, landmarks.source.n
+    few = classical(table, k, rng, squares)
+    gower, Y = few.gower, place.zeros((n, k))
+    for run, rows in landmarks:
+
+        def part(points: slice, run: slice = run, rows: Array = rows) -> Array:
+            return gower.part(rows[:, points].T, gower.weights[run, :], place)
+
+        Y += stack(
+            part, (n, k), np.float64, block_length(place, 8 * rows.shape[0]), place, "triangulation"
+        )
+    mean = xp.mean(Y, axis=0)
+    Y = in_units(Y - mean, squares.unit)
+    axes = eigen.dense(Y.T @ Y, table.dtype, place)
+    values = np.where(axes.values > axes.noise, axes.values, 0.0)
+    Y, turn = from_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, place)
+    turn = axes.vectors @ turn
+    return replace(
+        few,
+        embedding=Y * squares.unit,
+        eigenvalues=values * squares.unit * squares.unit,
+        gower=Gower(gower.weights @ turn, -(mean @ turn), squares),
+    )

@@ -1,0 +1,73 @@
+"""Distances of points under a metric, among themselves or from new points."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._runtime.backend import Array, Place, place_of, to_host
+from .._runtime.blocks import each
+from .._runtime.memory import block_length
+from .distances import Distances
+from .metrics import Cloud, Metric, measure
+
+
+class Points(Distances):
+    def __init__(self, X: Array, metric: Metric, dtype: np.dtype, place: Place) -> None:
+        super().__init__(X.shape[0], dtype, place)
+        self.X, self.metric = X, metric
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        return Cloud(self.X, self.metric, self.dtype, self.place)
+
+    def recipe(self) -> Callable[[Place], Distances]:
+        X = self.X if sp.issparse(self.X) else to_host(self.X)
+        return partial(Points, X, self.metric, self.dtype)
+
+    @property
+    def height(self) -> int:
+        # A block reads all the points, so it must be tall enough to use each many times.
+        tall = min(self.X.shape[1], 256) * self.n * self.dtype.itemsize
+        return block_length(
+            self.place, self.n * self.dtype.itemsize, min(max(tall, 1 << 22), 1 << 26)
+        )
+
+    def rows(self, index: Any) -> Array:
+        return self.place.put(measure(self.cloud, index, self.cloud, slice(0, self.n)))
+
+    def _panel(self, rows: slice) -> Array:
+        return self.place.put(measure(self.cloud, rows, self.cloud, slice(0, rows.stop)))
+
+    def symmetric_matrix(self) -> Array:
+        """All distances, each computed once so that the matrix is exactly symmetric."""
+        xp, out = self.place.xp, self.place.empty((self.n, self.n), self.dtype)
+
+        def fill(rows: slice) -> None:
+            panel = self._panel(rows)
+            out[rows, : rows.start] = panel[:, : rows.start]
+            out[: rows.start, rows] = panel[:, : rows.start].T
+            out[rows, rows] = xp.minimum(panel[:, rows], panel[:, rows].T)
+
+        each(fill, self.panels(), self.place, "distances")
+        return out
+
+
+class Crossing:
+    """Distances from `m` new points to the `n` of a cloud, or a matrix that holds them."""
+
+    def __init__(self, X: Array, cloud: Cloud | None, dtype: np.dtype, place: Place) -> None:
+        self.place, self.dtype, self.values = place, dtype, X
+        self.cloud: Any = cloud
+        self.m, self.n = X.shape[0], cloud.n if cloud else X.shape[1]
+        self.new: Any = cloud and Cloud(X, cloud.metric, cloud.dtype, place, cloud)
+        self.height = block_length(place, 8 * self.n)
+
+    def rows(self, index: Any) -> Array:
+        if self.new and self.cloud:
+            block = measure(self.new, index, self.cloud, slice(0, self.n))
+        else:
+            block = place_of(self.values).take(self.values, index)
+        return self.place.put(block, self.dtype)

@@ -1,0 +1,234 @@
+"""Principal axes, exact for data of every shape.
+
+Tall data goes through its scatter matrix, wide data through its Gram matrix, and large square
+data through products alone. Squaring hides axes that are far weaker than the first, so each route
+looks at the data again for those, and is then as accurate as an SVD.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._kernels.dense import largest_eigenpairs
+from .._runtime.backend import Array, Place, to_host
+from .._runtime.blocks import each, slices
+from .._runtime.inputs import Input
+from .._runtime.job import threaded_blas
+from .._runtime.memory import block_length, fits, require
+from . import eigen
+from .centring import Shifted, shifted
+
+_WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
+_SPARE = 4  # further axes, to see whether the last wanted one is one of several equal ones
+_EPS = float(np.finfo(np.float64).eps)
+
+
+@dataclass
+class Axes:
+    """The mean is ``shift + unit * rest``, and sums of squares are in that `unit`."""
+
+    n: int
+    shift: np.ndarray
+    unit: float
+    rest: np.ndarray
+    column_squares: np.ndarray
+    squares: np.ndarray  # along each axis, falling
+    vectors: Array  # (d, len(squares)), float64
+    scatter: Array = None  # if it was formed, and the axes are not all there
+
+    @property
+    def complete(self) -> bool:
+        return len(self.squares) >= min(self.n, len(self.rest))
+
+    @property
+    def spread(self) -> np.ndarray:
+        return np.sqrt(self.column_squares / self.n) * self.unit
+
+    def mean(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """The mean in `dtype`, and what that leaves out."""
+        mean = (self.shift + self.rest * self.unit).astype(dtype)
+        return mean, (self.shift.astype(np.float64) - mean) + self.rest * self.unit
+
+    def cleaned(self, k: int, dtype: np.dtype, place: Place) -> tuple[np.ndarray, Array]:
+        """All sums of squares, zero where they are the data's rounding, and `k` oriented axes."""
+        eps, squares = float(np.finfo(dtype).eps), self.squares
+        rounding = (8 * eps) ** 2 * self.column_squares
+        rounding += (
+            self.n * (eps / 2 * np.where(self.column_squares > 0, self.shift / self.unit, 0)) ** 2
+        )
+        floor = (16 * _EPS) ** 2 * self.column_squares.sum()
+        if squares[-1] <= rounding.max() + floor:
+            noise = to_host(place.put(rounding) @ self.vectors**2) + floor
+            squares = np.where(squares > noise, squares, 0.0)
+        order = np.argsort(-squares, kind="stable")
+        vectors = place.take(self.vectors, order, axis=1)
+        return squares[order], eigen.oriented(vectors, squares[order], k, 0.0, dtype, place)
+
+
+class _NotFiniteError(Exception):
+    """A first pass met NaN, infinity or overflow."""
+
+
+def principal_axes(data: Input, k: int, place: Place, rng: np.random.RandomState) -> Axes:
+    """At least the `k` leading axes. The sums that it takes anyway show bad values."""
+    with np.errstate(all="ignore"):
+        try:
+            return _route(shifted(data.values, data.dtype, place), k, rng)
+        except _NotFiniteError:
+            data.check_finite()
+        try:
+            return _route(shifted(data.values, data.dtype, place, careful=True), k, rng)
+        except _NotFiniteError:
+            raise ValueError(f"{data.name} has values too large for {data.dtype}.") from None
+
+
+def _route(Z: Shifted, k: int, rng: np.random.RandomState) -> Axes:
+    side = min(Z.n, Z.d)
+    few = side > 6 * (k + 16)
+    if few and (Z.sparse or side > 100 * (k + 16) or not fits(32 * side * side, Z.place)):
+        return _by_products(Z, k, rng)
+    job = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
+    require(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
+    if Z.d <= Z.n:
+        return _by_scatter(Z, k)
+    if Z.n * Z.d > 1 << 14 and (axes := _by_gram(Z, k)):
+        return axes
+    return _by_products(Z, k, rng) if few else _by_svd(Z)
+
+
+def _moments(Z: Shifted, sums: Array, squares: Array) -> Callable[..., Axes]:
+    """From Z's column sums and sums of squares, a constructor that lacks only the axes."""
+    rest, squares = to_host(sums) / Z.n, to_host(squares)
+    if not np.isfinite(squares).all():
+        raise _NotFiniteError
+    centred = np.maximum(squares - Z.n * rest * rest, 0)
+    return lambda *axes: Axes(Z.n, Z.shift, Z.unit, rest, centred, *axes)
+
+
+def _column_pass(Z: Shifted) -> tuple[Array, Callable[..., Axes]]:
+    sums, squares = Z.sums(lambda B: [Z.column_sums(B), Z.column_sums(B * B)], Z.height())
+    return sums / Z.n, _moments(Z, sums, squares)
+
+
+def _weak(top: float, diagonal: Array, Z: Shifted) -> float:
+    """The level below which a matrix of products, with this diagonal, is not to be trusted."""
+    single = Z.dtype == np.float32 and not Z.sparse
+    return max(_WEAK * top, 2e-3 * float(Z.place.xp.max(diagonal)) if single else 0.0)
+
+
+def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
+    values, vectors = largest_eigenpairs(A, min(k, A.shape[0]), place)
+    return np.maximum(to_host(values), 0), vectors
+
+
+def _by_scatter(Z: Shifted, k: int) -> Axes:
+    place, xp = Z.place, Z.place.xp
+    height = Z.height(min(4 * Z.d, 2560))
+    C, sums = Z.sums(lambda B: [Z.times(B.T, B), Z.column_sums(B)], height)
+    diagonal, rest = xp.asarray(xp.linalg.diagonal(C), copy=True), sums / Z.n
+    axes = _moments(Z, sums, diagonal)
+    C -= sums[:, None] * rest
+    values, V = _top(C, k + _SPARE, place)
+    weak = _weak(values[0], diagonal, Z)
+    left = float(xp.linalg.trace(C)) - values[:k].sum()
+    if (k and values[k - 1] < weak) or (k < Z.d and left < weak):
+        if len(values) < Z.d:
+            values, V = _top(C, Z.d, place)
+        values, V = _magnified(Z, rest, values, V, weak)
+    return axes(values, V, C if len(values) < Z.d else None)
+
+
+def _magnified(
+    Z: Shifted, rest: Array, values: np.ndarray, V: Array, weak: float
+) -> tuple[np.ndarray, Array]:
+    """Measure the data again along its weak axes alone, until each has been among the strong."""
+    place, xp = Z.place, Z.place.xp
+    while (strong := int(np.sum(values >= weak))) < Z.d and weak > _WEAK * _EPS**2 * values[0]:
+        S, W = V[:, :strong], V[:, strong:]
+
+        def moments(block: Array, W: Array = W) -> list[Array]:
+            scores = Z.times(block, W) - rest @ W
+            return [scores.T @ scores, Z.times(block.T, scores), xp.sum(scores, axis=0)]
+
+        gram, cross, sums = Z.sums(moments, Z.height(min(4 * W.shape[1], 1024)), np.float64)
+        # Take out what leaked in from the strong axes.
+        cross = S.T @ (cross - rest[:, None] * sums)
+        leak = cross / place.put(values[:strong, None].copy())
+        gram = gram - sums[:, None] * sums / Z.n - cross.T @ leak
+        more, turn = _top(gram, Z.d, place)
+        V = xp.concat([S + W @ leak.T, (W - S @ leak) @ turn], axis=1)
+        values, weak = np.concatenate([values[:strong], more]), _WEAK * more[0]
+    return values, V
+
+
+def _by_gram(Z: Shifted, k: int) -> Axes | None:
+    """None if a wanted axis is weak."""
+    place, xp, everything = Z.place, Z.place.xp, slice(0, Z.n)
+    if k >= Z.n:
+        return None
+    rest, axes = _column_pass(Z)
+    blocks = slices(Z.d, block_length(place, 8 * Z.n, max(1 << 19, 8 * Z.n * min(4 * Z.n, 2560))))
+
+    def gram(columns: slice) -> list[Array]:
+        block = Z.block(everything, columns)
+        return [Z.times(block, block.T)]
+
+    G = Z.total(gram, blocks)[0]
+    weak_diagonal = xp.asarray(xp.linalg.diagonal(G), copy=True)
+    G -= xp.mean(G, axis=0)
+    G -= xp.mean(G, axis=1, keepdims=True)
+    values, U = _top(G, k + _SPARE, place)
+    count = min(k + _SPARE, int(np.sum(values > _weak(values[0], weak_diagonal, Z))))
+    if count < max(k, 1):
+        return None
+    U = place.put(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.dtype)
+    parts = each(lambda columns: Z.times(Z.block(everything, columns).T, U), blocks, place, "axes")
+    V = place.put(xp.concat(parts), np.float64)
+    return axes(values[:count], V / xp.linalg.vector_norm(V, axis=0))
+
+
+def _by_svd(Z: Shifted) -> Axes:
+    require(32 * Z.n * Z.d, Z.place, f"An SVD of {Z.n:,} x {Z.d:,}", "Ask for fewer components")
+    xp, X = Z.place.xp, Z.block(slice(0, Z.n), dtype=np.float64)
+    X = Z.place.put(X.toarray() if Z.sparse else X)
+    axes = _moments(Z, xp.sum(X, axis=0), xp.sum(X * X, axis=0))
+    with threaded_blas():
+        V, singular, _ = xp.linalg.svd((X - xp.mean(X, axis=0)).T, full_matrices=False)
+    return axes(to_host(singular) ** 2, V)
+
+
+def _by_products(Z: Shifted, k: int, rng: np.random.RandomState) -> Axes:
+    place, xp = Z.place, Z.place.xp
+    rest, axes = _column_pass(Z)
+    values, found = np.empty(0), place.zeros((Z.d, 0))
+    dtype = np.dtype(np.float64) if Z.sparse else Z.dtype
+
+    def outside(V: Array) -> Array:
+        return V - found @ (found.T @ V) if len(values) else V
+
+    def product(V: Array) -> Array:
+        V = outside(V)
+        offset, V = place.put(rest @ V, dtype), place.put(V, dtype)
+
+        def step(block: Array) -> list[Array]:
+            scores = Z.times(block, V) - offset
+            return [Z.times(block.T, scores), xp.sum(scores, axis=0)]
+
+        W, sums = Z.sums(step, Z.height(256), dtype)
+        return outside(W - rest[:, None] * sums)
+
+    while len(values) < max(k, 1):
+        wanted = max(k, 1) - len(values)
+        block = wanted + 8
+        start = outside(outside(place.put(rng.standard_normal((Z.d, block)))))
+        pairs = eigen.largest(product, start, wanted, block, dtype, place)
+        more = np.maximum(pairs.values[:block], 0)
+        count = int(np.sum(more >= (_WEAK if dtype == np.float64 else 1e-3) * more[0]))
+        if len(values) and more[0] < 1e3 * _EPS**2 * values[0]:
+            count = block  # nothing is left
+        found = xp.concat([found, pairs.vectors[:, :count]], axis=1)
+        if len(values):  # null vectors may have strayed into the axes found before
+            found = xp.linalg.qr(found)[0]
+        values, dtype = np.concatenate([values, more[:count]]), np.dtype(np.float64)
+    return axes(values, found)

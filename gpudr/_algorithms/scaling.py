@@ -1,0 +1,215 @@
+"""Classical scaling: coordinates from the top eigenpairs of B = -J D² J / 2, where J centres."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._runtime.backend import Array, Place, dtype_of, place_of, to_host
+from .._runtime.blocks import slices
+from .._runtime.memory import block_length, require
+from .._runtime.warn import warn
+from . import eigen
+from .distances import Distances, in_units, unit_for
+
+
+@dataclass(frozen=True)
+class Squares:
+    """How a distance d becomes a corrected square: d (d + 2 shift) + lift, all in `unit`s."""
+
+    unit: float = 1.0
+    shift: float = 0.0
+    lift: float = 0.0  # only between different points
+
+    def unlifted(self, block: Array) -> Array:
+        block = in_units(block, self.unit)
+        return block * (block + 2 * self.shift) if self.shift else block * block
+
+
+@dataclass(frozen=True)
+class Gower:
+    """Gower's formula: a point's coordinates are linear in its squared distances to the anchors."""
+
+    weights: Array  # (anchors, k)
+    offset: Array  # (k,)
+    squares: Squares
+
+    def part(self, block: Array, weights: Array, place: Place) -> Array:
+        """What the distances to some anchors add, given those anchors' weights."""
+        total = 0.0
+        for anchors in slices(
+            block.shape[1], max(256, block_length(place, 8 * block.shape[0], 1 << 18))
+        ):
+            tile = place.put(block[:, anchors], np.float64)
+            squares = self.squares.unlifted(tile)
+            if self.squares.lift:  # a point at distance zero is the anchor itself
+                squares += self.squares.lift * place.put(tile > 0, np.float64)
+            total = total + squares @ weights[anchors, :]
+        return total
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": to_host(self.weights),
+            "offset": to_host(self.offset),
+            **vars(self.squares),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], place: Place) -> "Gower":
+        squares = Squares(state["unit"], state["shift"], state["lift"])
+        return cls(place.put(state["weights"]), place.put(state["offset"]), squares)
+
+
+@dataclass
+class Scaling:
+    embedding: Array  # (n, k) in float64; an axis whose eigenvalue is not positive is zero
+    eigenvalues: np.ndarray
+    shares: np.ndarray  # of the trace
+    gower: Gower
+    lacking: int  # zero axes that are so because the distances are not Euclidean
+    spectrum: np.ndarray | None = None  # every eigenvalue, if they came free
+
+
+class DoubleCentred:
+    """The operator B. Centring is applied to the vectors, never to the matrix."""
+
+    def __init__(self, source: Distances, squares: Squares, sign: float = 1.0) -> None:
+        self.source, self.squares, self.sign = source, squares, sign
+        self.place, self.xp = source.place, source.place.xp
+        self.row_means: Array = None  # of the unlifted squares; they come with the first product
+
+    def __call__(self, V: Array) -> Array:
+        xp, place, (n, width) = self.xp, self.place, V.shape
+        V = V - xp.mean(V, axis=0)
+        factor = (
+            V if self.row_means is not None else xp.concat([V, place.full((n, 1), 1.0)], axis=1)
+        )
+        arguments = place.put(factor, self.source.dtype), self.squares
+        W = self.source.fold(_multiply, factor.shape, *arguments, stage="eigenvectors", reuse=True)
+        if self.row_means is None:
+            self.row_means = W[:, width] / n
+        W = W[:, :width] - xp.mean(W[:, :width], axis=0)
+        return (W - self.squares.lift * V if self.squares.lift else W) * (-self.sign / 2)
+
+    def centred_rows(self, index: np.ndarray | None) -> Array:
+        S = self.squares.unlifted(self.place.put(self.source.matrix(index), np.float64))
+        means = self.xp.mean(S, axis=1)
+        if index is None:
+            self.row_means = means
+        S -= means[:, None]
+        S -= self.xp.mean(S, axis=0)
+        return S
+
+    def matrix(self) -> Array:
+        n = self.source.n
+        job = f"The whole spectrum of {n:,} points"
+        require(24 * n * n, self.place, job, "Use fewer components, fewer points or n_landmarks")
+        B = self.centred_rows(None)
+        if self.squares.lift:
+            B -= self.squares.lift * (self.place.eye(n) - 1 / n)
+        B *= -self.sign / 2
+        return B
+
+    def eigenpairs(
+        self, k: int, rng: np.random.RandomState, guess: Array = None, only_positive: bool = False
+    ) -> eigen.Eigenpairs:
+        source, place, xp = self.source, self.place, self.xp
+        if eigen.wants_dense(source.n, k):
+            return eigen.dense(self.matrix(), source.dtype, place)
+        # Where a pass costs far more than its arithmetic, wide blocks save passes.
+        block = k + (46 if source.n > 25_000 and source.worth_keeping else 14)
+        # Columns of B nearly span its leading eigenvectors; random ones miss no direction.
+        index = rng.permutation(source.n)[: 2 * block - 3]
+        sample = self.centred_rows(index).T
+        noise = place.put(rng.standard_normal((source.n, k + 1)))
+        parts = [sample, noise - xp.mean(noise, axis=0)]
+        start = xp.concat(parts if guess is None else [*parts, guess], axis=1)
+        scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
+        return eigen.largest(self, start, k, block, source.dtype, place, scale, only_positive)
+
+
+def _multiply(panel: Array, rows: slice, out: Array, V: Array, squares: Squares) -> None:
+    """Each entry left of the diagonal square also stands for its mirror image."""
+    place = place_of(out)
+    width = block_length(place, (rows.stop - rows.start) * dtype_of(V).itemsize, 1 << 18)
+    mine = V[rows, :]
+    out[rows, :] += squares.unlifted(panel[:, rows]) @ mine
+    for columns in slices(rows.start, max(width, 128)):
+        S = squares.unlifted(panel[:, columns])
+        out[rows, :] += S @ V[columns, :]
+        out[columns, :] += S.T @ mine
+
+
+def plain_squares(source: Distances) -> Squares:
+    return Squares(unit_for(source.extent))
+
+
+def classical(
+    source: Distances, k: int, rng: np.random.RandomState, squares: Squares | None = None
+) -> Scaling:
+    squares = squares or plain_squares(source)
+    place, n, unit = source.place, source.n, squares.unit
+    B = DoubleCentred(source, squares)
+    found = min(k, n)
+    pairs = B.eigenpairs(found, rng)
+    values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
+    U = eigen.oriented(pairs.vectors, values, found, pairs.noise, source.dtype, place)
+    U, wanted = (
+        padded(U - place.xp.mean(U, axis=0), k, place),
+        np.pad(values[:found], (0, k - found)),
+    )
+    root = np.sqrt(np.maximum(wanted, 0))
+    weights = U * place.put(np.divide(-unit / 2, root, out=np.zeros(k), where=root > 0))
+    trace = float(place.xp.sum(B.row_means)) / 2 + squares.lift * (n - 1) / 2
+    euclidean = values[-1] >= -math.sqrt(np.finfo(source.dtype).eps) * abs(values[0])
+    return Scaling(
+        embedding=U * place.put(root * unit),
+        eigenvalues=wanted * unit * unit,
+        shares=wanted / (trace or 1.0),
+        gower=Gower(weights, -(B.row_means @ weights), squares),
+        lacking=0 if euclidean else int(np.sum(root == 0)),
+        spectrum=values if len(values) == n else None,
+    )
+
+
+def warn_if_lacking(scaling: Scaling) -> None:
+    if scaling.lacking:
+        k = len(scaling.eigenvalues)
+        warn(
+            f"The distances are not Euclidean, and only {k - scaling.lacking} of the {k} largest "
+            "eigenvalues are positive. The other axes are zero."
+        )
+
+
+def padded(Y: Array, k: int, place: Place) -> Array:
+    """With zero axes added up to `k`."""
+    return place.xp.concat([Y, place.zeros((Y.shape[0], k - Y.shape[1]), dtype_of(Y))], axis=1)
+
+
+def whole_spectrum(source: Distances, squares: Squares) -> np.ndarray:
+    B = DoubleCentred(source, squares).matrix()
+    return to_host(source.place.xp.linalg.eigvalsh(B))[::-1]
+
+
+def goodness_of_fit(spectrum: np.ndarray, k: int) -> tuple[float, float]:
+    """The kept eigenvalues' share of the absolute spectrum, and of its positive part."""
+    positive = np.maximum(spectrum, 0)
+    if not positive.any():
+        return 1.0, 1.0
+    kept = positive[:k].sum()
+    return float(kept / np.abs(spectrum).sum()), float(kept / positive.sum())
+
+
+def from_scores(
+    scores: Array, root: np.ndarray, k: int, dtype: np.dtype, place: Place
+) -> tuple[Array, Array]:
+    """Scores whose lengths are `root`, as classical scaling orients them, and that rotation."""
+    squares = (root / (root[0] or 1.0)) ** 2
+    U = place.put(scores, np.float64) / place.put(np.where(root > 0, root, np.inf))
+    axes = eigen.oriented(U, squares, min(k, len(squares)), 0.0, dtype, place)
+    # Only equal eigenvalues mix, whatever rounding has left between the others.
+    equal = np.abs(root[:, None] - root[: axes.shape[1]]) <= 1e-4 * root[:, None]
+    turn = to_host(U.T @ axes) * equal
+    turn = place.put(turn / np.maximum(np.linalg.norm(turn, axis=0), 1e-300))
+    return padded(place.put(scores, np.float64) @ turn, k, place), padded(turn, k, place)

@@ -1,0 +1,103 @@
+"""Where a stress solver starts."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._kernels.dense import by_rows
+from .._runtime.backend import Array, Place
+from .._runtime.parameters import generator
+from .distances import Distances, largest
+from .graphs import DisconnectedError, connect, others, undirected
+from .landmarks import scale
+from .neighbors import Rows
+from .paths import geodesics
+from .scaling import classical
+from .stress import Targets
+
+_KNOWN_NEIGHBORS = 24
+_LANDMARKS = 128
+
+
+class Completed(Distances):
+    """A table whose unknown entries are the shortest ways through known ones."""
+
+    def __init__(self, targets: Targets) -> None:
+        super().__init__(targets.n, targets.dtype, targets.place)
+        finder = Rows(targets, self.n, missing=True)
+        near = others(finder, min(_KNOWN_NEIGHBORS, self.n - 1))
+        graph, _, groups = connect(undirected(near, self.n, self.dtype), finder)
+        if groups > 1:
+            raise DisconnectedError(
+                f"The missing pairs and zero weights split the points into {groups} unconnected "
+                "groups, so nothing says where one lies from another. Give a distance between "
+                "the groups, or fit each by itself."
+            )
+        self.targets, self.graph, self.extent = targets, graph, targets.extent
+        self._paths: Distances | None = None
+
+    def rows(self, index: Any) -> Array:
+        return self.matrix(np.arange(self.n)[index])
+
+    def matrix(self, index: np.ndarray | None = None) -> Array:
+        self._paths = self._paths or geodesics(self.graph, "D", _LANDMARKS, self.place)
+        given, xp = self.targets.matrix(index), self.place.xp
+        return xp.where(xp.isnan(given), self._paths.matrix(index), given)
+
+
+def completed(targets: Targets) -> Completed | None:
+    """None if every pair is known. Refuses pairs that leave the points unconnected."""
+    weights = targets.weights
+    if not targets.missing and (weights is None or not _has_zeros(weights)):
+        return None
+    return Completed(targets)
+
+
+def _has_zeros(weights: Distances) -> bool:
+    xp = weights.place.xp
+    return any(
+        bool(xp.any(xp.tril(weights.panel(rows)[:, : rows.stop] == 0, k=rows.start - 1)))
+        for rows in weights.panels()
+    )
+
+
+def classical_start(targets: Targets, whole: Completed | None, k: int) -> Array:
+    """(n, k), in the targets' unit."""
+    rng = generator(None)
+    if whole is None:
+        return classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding
+    return scale(whole, k, min(whole.n, max(_LANDMARKS, 4 * k)), None, rng)[0].embedding
+
+
+class FirstLayer(Distances):
+    """Weighted targets without their weights."""
+
+    def __init__(self, targets: Targets) -> None:
+        super().__init__(targets.n, targets.dtype, targets.place)
+        self.targets, self.extent = targets, targets.extent
+
+    def rows(self, index: Any) -> Array:
+        return self.targets.rows(index)
+
+    def fold(self, step: Any, shape: tuple[int, ...], *args: Any, **options: Any) -> Array:
+        return self.targets.fold(partial(_on_first_layer, step), shape, *args, **options)
+
+
+def _on_first_layer(step: Any, panel: Array, *args: Any) -> None:
+    step(panel[0, ...], *args)
+
+
+def by_coordinate(Y: Array, place: Place) -> Array:
+    """An embedding as the stress pass takes it: (k, n), float64 and centred."""
+    Y = place.put(Y, np.float64)
+    return by_rows((Y - place.xp.mean(Y, axis=0)).T, place)
+
+
+def prepared(Y: Array, objective: Any) -> Array:
+    """A start whose size is far from the targets' would cost digits, so it is rescaled."""
+    Y = by_coordinate(Y, objective.place)
+    size = 2 * largest(Y, objective.place)
+    if size == 0 or 1 / 8 < objective.extent / size < 8:
+        return Y
+    return Y / size * objective.extent

@@ -1,0 +1,1 @@
+"""Parameters in, fitted attributes out. The mathematics is in `_algorithms`."""

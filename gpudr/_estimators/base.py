@@ -1,0 +1,133 @@
+"""What the four estimators share: scikit-learn's protocol, whole fits, and the pickle format."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+import sklearn
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._runtime.backend import Array, Place, place_of, to_host
+from .._runtime.inputs import Input, check_labels, read_points
+from .._runtime.job import job
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Besides its public attributes, a fitted estimator has two dictionaries.
+
+    `_model` holds the plain values and arrays that its methods need, and is pickled.
+    `_cache` holds what can be rebuilt or belongs to the caller, and is not.
+    """
+
+    backend: str | None
+    _model: dict[str, Any]
+    _cache: dict[Any, Any]
+
+    def _job(self, home: Place, work: float) -> AbstractContextManager[Place]:
+        return job(self.backend, home, work, getattr(self, "n_jobs", None))
+
+    def _commit(
+        self,
+        X: Any,
+        data: Input,
+        place: Place,
+        model: dict[str, Any],
+        cache: dict[Any, Any],
+        **public: Any,
+    ) -> None:
+        """Replace the last fit in one step, so that a fit that fails leaves it as it was."""
+        names = BaseEstimator()
+        if data.columns is not None:
+            validate_data(names, X, skip_check_array=True)
+        labels = None if data.columns is None else list(map(str, data.columns))
+        state = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        state |= {"n_features_in_": data.shape[-1], "backend_": place.name} | vars(names) | public
+        state["_model"] = {"labels": labels, "dtype": data.dtype.name} | model
+        state["_cache"] = {"kind": replace(data, values=np.empty(0, data.dtype))} | cache
+        self.__dict__ = state
+
+    def _read_new(self, X: Any, *, lazy: bool = False) -> Input:
+        """Rows with the columns that were fitted."""
+        check_is_fitted(self)
+        data = read_points(X, lazy=lazy)
+        named = data.columns is not None or hasattr(self, "feature_names_in_")
+        if named or data.shape[1] != self.n_features_in_:
+            validate_data(
+                self, X if data.columns else data.values, skip_check_array=True, reset=False
+            )
+        labels = self._model["labels"]
+        check_labels(data.columns, labels, "The columns of X differ from those that were fitted")
+        return data
+
+    def _output(self, data: Input, Y: Array) -> Array:
+        """The result of a transform. A frame, if `set_output` asks for one, needs a host array."""
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if (chosen or sklearn.get_config()["transform_output"]) != "default":
+            return to_host(Y).astype(data.dtype, copy=False)
+        return data.restore(Y)
+
+    @property
+    def _kind(self) -> Input:
+        """The kind of array that was fitted; NumPy after unpickling."""
+        check_is_fitted(self)
+        return self._cache.get("kind") or Input(np.empty(0, self._model["dtype"]), "X")
+
+    def _cached(self, name: str, place: Place, build: Callable[[], T]) -> T:
+        key = cache_key(name, place)
+        if key not in self._cache:
+            self._cache[key] = build()
+        return self._cache[key]
+
+    def __dir__(self) -> list[str]:
+        # scikit-learn's version reads every attribute, which would compute the n x n ones.
+        return list(object.__dir__(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_cache"}
+        return _on_host(state) | {"_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop("_format_version")) > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was saved in format {version}, and this gpudr reads up to "
+                f"{FORMAT_VERSION}. Upgrade gpudr."
+            )
+        vars(self).update(state, **({"_cache": {}} if "_model" in state else {}))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
+        return tags
+
+
+def cache_key(name: str, place: Place) -> tuple[str, str, str]:
+    return name, place.name, str(place.device)
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _on_host(item) for key, item in value.items()}
+    return value if place_of(value).is_host else to_host(value)
+
+
+def packed(X: Array) -> Any:
+    """A sparse matrix as plain arrays, since SciPy's own pickles may change."""
+    if not sp.issparse(X):
+        return X
+    return {"data": X.data, "indices": X.indices, "indptr": X.indptr, "shape": X.shape}
+
+
+def unpacked(X: Any) -> Array:
+    if not isinstance(X, dict):
+        return X
+    return sp.csr_array((X["data"], X["indices"], X["indptr"]), shape=X["shape"])

@@ -1,0 +1,185 @@
+from typing import Any, Self
+
+import numpy as np
+
+from .._algorithms.corrections import CORRECTIONS, additive_constant
+from .._algorithms.given import read_given
+from .._algorithms.landmarks import landmarks_at, scale
+from .._algorithms.metrics import Metric
+from .._algorithms.points import Points
+from .._algorithms.projection import euclidean_scaling, project
+from .._algorithms.scaling import Gower, goodness_of_fit, warn_if_lacking, whole_spectrum
+from .._runtime.backend import Array, Place, place_of
+from .._runtime.blocks import stack
+from .._runtime.parameters import check_choice, check_integer, generator
+from .base import unpacked
+from .proximity import ProximityEstimator, landmark_count
+
+
+class ClassicalMDS(ProximityEstimator):
+    """Classical multidimensional scaling, or principal coordinates analysis.
+
+    Euclidean points go through PCA. Other distances are visited in blocks, and only the
+    leading eigenpairs are found.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        An axis whose eigenvalue is not positive is zero.
+    metric : str or callable, default="euclidean"
+        See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
+        frame, or a condensed vector.
+    metric_params : dict or None, default=None
+    correction : {"lingoes", "cailliez"} or None, default=None
+        Make the distances Euclidean with the least constant c, as ``sqrt(d² + 2c)`` or ``d + c``.
+    n_landmarks : int or None, default=None
+        Approximate, in time linear in n, from the distances to so many points.
+    random_state : int, RandomState or None, default=None
+        Chooses the landmarks and the eigensolver's start. None is a fixed seed.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+    eigenvalues_ : array of shape (n_components,)
+    explained_variance_ratio_ : array of shape (n_components,)
+        Each eigenvalue over the trace; with landmarks, in their own table.
+    additive_constant_ : float
+        The correction's c, or 0.
+    dissimilarity_matrix_ : array of shape (n_samples, n_samples)
+        Computed when first read. A precomputed one is the caller's own, and is not pickled.
+    n_features_in_, feature_names_in_, backend_
+
+    Examples
+    --------
+    >>> from gpudr import ClassicalMDS
+    >>> ClassicalMDS(metric="precomputed").fit([3, 4, 5]).eigenvalues_.round(3)
+    array([12.964,  3.703])
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        correction: str | None = None,
+        n_landmarks: int | None = None,
+        random_state: Any = None,
+        backend: str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.metric = metric
+        self.metric_params = metric_params
+        self.correction = correction
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
+        k = self.n_components
+        check_integer("n_components", k)
+        check_choice("correction", self.correction, CORRECTIONS)
+        given, rng = read_given(X, self.metric, self.metric_params), generator(self.random_state)
+        data, n = given.data, given.n
+        count, euclidean = (
+            landmark_count(self.n_landmarks, n, k),
+            given.metric == Metric("euclidean"),
+        )
+        work = n * (min(data.shape) if euclidean else count or n) * (30 + given.pair_cost)
+        with self._job(data.home, work) as place:
+            source, model, cache = self._source(given, place)
+            if euclidean:
+                Y, values, shares, model["linear"] = euclidean_scaling(data, k, place, rng)
+                constant, model["fit"] = 0.0, (float(shares.sum()) if shares.any() else 1.0,) * 2
+            else:
+                scaling, landmarks = scale(source, k, count, self.correction, rng)
+                warn_if_lacking(scaling)
+                Y, values, shares = scaling.embedding, scaling.eigenvalues, scaling.shares
+                constant = additive_constant(scaling.gower.squares)
+                model |= {
+                    "gower": scaling.gower.state(),
+                    "landmarks": landmarks and landmarks.index,
+                }
+                model["fit"] = (
+                    None if scaling.spectrum is None else goodness_of_fit(scaling.spectrum, k)
+                )
+                model["shares"] = shares
+            self._commit_embedding(
+                X,
+                given,
+                place,
+                Y,
+                model,
+                cache,
+                eigenvalues_=data.restore(values),
+                explained_variance_ratio_=data.restore(shares),
+                additive_constant_=constant,
+            )
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return `embedding_`."""
+        return self._output(self.fit(X)._kind, self.embedding_)
+
+    def transform(self, X: Any) -> Array:
+        """Place new points by Gower's formula.
+
+        After a precomputed fit, `X` holds distances to the fitted points, (n_queries, n_samples).
+        """
+        data, model = self._read_new_rows(X), self._model
+        (m, d), k = data.shape, self._n_features_out
+        if "linear" in model:
+            with self._job(data.home, m * d * (4 + k)) as place:
+                return self._output(data, project(data, place=place, **model["linear"]))
+        with self._job(data.home, m * len(model["gower"]["weights"]) * (10 + d)) as place:
+            gower, index = Gower.from_state(model["gower"], place), model["landmarks"]
+            crossing = self._crossing(data, self._anchors(place), place)
+
+            def block(rows: slice) -> Array:
+                distances = crossing.rows(rows)
+                if model["metric"] is None and index is not None:
+                    distances = place.take(distances, index, axis=1)
+                return gower.part(distances, gower.weights, place) + gower.offset
+
+            return self._output(
+                data, stack(block, (m, k), np.float64, crossing.height, place, "transform")
+            )
+
+    def goodness_of_fit(self) -> tuple[float, float]:
+        """R's two ratios: the kept eigenvalues over all absolute ones, and over the positive ones.
+
+        Unless the points are Euclidean this needs the whole spectrum, at a cost of n³ (with
+        landmarks, that of their own table).
+        """
+        kind, model = self._kind, self._model
+        if model["fit"] is None:
+            index = model["landmarks"]
+            with self._job(kind.home, len(model["gower"]["weights"]) ** 3) as place:
+                source = self._fitted_source(place)
+                if index is not None:
+                    source = landmarks_at(source, index).table()
+                spectrum = whole_spectrum(source, Gower.from_state(model["gower"], place).squares)
+            shares = spectrum[: len(model["shares"])] / (spectrum.sum() or 1.0)
+            if not np.allclose(shares, model["shares"][: len(shares)], rtol=1e-3, atol=1e-6):
+                raise ValueError("The precomputed matrix has changed since the fit. Fit again.")
+            model["fit"] = goodness_of_fit(spectrum, self._n_features_out)
+        return model["fit"]
+
+    @property
+    def dissimilarity_matrix_(self) -> Array:
+        return self._dissimilarities()
+
+    def _anchors(self, place: Place) -> Points | None:
+        """The points that Gower's formula measures from."""
+        model = self._model
+        if model["metric"] is None or model["landmarks"] is None:
+            return model["metric"] and self._points(place)
+
+        def build() -> Points:
+            X, index = unpacked(model["points"]), model["landmarks"]
+            X = place_of(X).take(X, index)
+            return Points(X, Metric(**model["metric"]), np.dtype(model["dtype"]), place)
+
+        return self._cached("anchors", place, build)

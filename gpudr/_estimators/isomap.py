@@ -1,0 +1,239 @@
+from typing import Any, Self
+
+import numpy as np
+
+from .._algorithms import graphs, quality
+from .._algorithms.distances import Distances
+from .._algorithms.given import read_given
+from .._algorithms.isomap import embed, extend, extend_by_landmarks
+from .._algorithms.landmarks import Landmarks, landmarks_at
+from .._algorithms.neighbors import Finder, Rows, finder, finder_among
+from .._algorithms.paths import METHODS, Geodesics, geodesics
+from .._algorithms.scaling import Gower, warn_if_lacking
+from .._algorithms.tables import check_new_rows
+from .._runtime.backend import Array, Place
+from .._runtime.parameters import check_choice, check_integer, check_real, generator
+from .base import cache_key, packed, unpacked
+from .proximity import ProximityEstimator, landmark_count
+
+
+class Isomap(ProximityEstimator):
+    """Classical scaling of the distances along a neighbour graph.
+
+    Exact by default, in memory linear in the number of points.
+
+    Parameters
+    ----------
+    n_neighbors : int or None, default=5
+        Neighbours of each point. Ties go to the lower index. None if `radius` is given.
+    radius : float or None, default=None
+        Join all points within this distance instead.
+    n_components : int, default=2
+    eigen_solver, tol, max_iter, neighbors_algorithm
+        Checked as in scikit-learn, and otherwise only hints: the result is always converged.
+    path_method : {"auto", "relax", "D", "FW"}, default="auto"
+        Multi-source relaxation, Dijkstra or Floyd-Warshall. All give the same distances.
+    n_jobs : int or None, default=None
+        Threads. None is every core that the process may use.
+    metric : str or callable, default="minkowski"
+        See `pairwise_distances`. "precomputed" takes a square matrix, a frame, a condensed
+        vector, or a sparse matrix whose stored entries are the candidate edges.
+    p : float, default=2
+        The order of the Minkowski metric.
+    metric_params : dict or None, default=None
+    n_landmarks : int or None, default=None
+        Approximate, in time linear in n, from the geodesics of so many points.
+    disconnected : {"connect", "raise"}, default="connect"
+        Join a split graph by a minimum spanning tree, with a warning, or refuse it. The same
+        holds for a new point with no neighbour within `radius`.
+    random_state : int, RandomState or None, default=None
+        Chooses the landmarks and the eigensolver's start. None is a fixed seed.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+    eigenvalues_ : array of shape (n_components,)
+    dist_matrix_ : array of shape (n_samples, n_samples)
+        The geodesics, computed when first read.
+    n_features_in_, feature_names_in_, backend_
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_s_curve
+    >>> from gpudr import Isomap
+    >>> X, _ = make_s_curve(500, noise=0.1, random_state=42)
+    >>> isomap = Isomap(n_neighbors=10).fit(X)
+    >>> isomap.embedding_.shape, bool(isomap.residual_variance()[1] < 0.01)
+    ((500, 2), True)
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int | None = 5,
+        radius: float | None = None,
+        n_components: int = 2,
+        eigen_solver: str = "auto",
+        tol: float = 0,
+        max_iter: int | None = None,
+        path_method: str = "auto",
+        neighbors_algorithm: str = "auto",
+        n_jobs: int | None = None,
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_landmarks: int | None = None,
+        disconnected: str = "connect",
+        random_state: Any = None,
+        backend: str | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.n_components = n_components
+        self.eigen_solver = eigen_solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.path_method = path_method
+        self.neighbors_algorithm = neighbors_algorithm
+        self.n_jobs = n_jobs
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_landmarks = n_landmarks
+        self.disconnected = disconnected
+        self.random_state = random_state
+        self.backend = backend
+
+    def _check_parameters(self) -> None:
+        check_integer("n_neighbors", self.n_neighbors, optional=True)
+        check_real("radius", self.radius, optional=True)
+        if self.n_neighbors is not None and self.radius is not None:
+            raise ValueError(
+                "Both n_neighbors and radius are provided. For a radius graph, use "
+                f"Isomap(radius={self.radius}, n_neighbors=None)."
+            )
+        if self.n_neighbors is None and self.radius is None:
+            raise ValueError("Neither n_neighbors nor radius is provided. Give one of them.")
+        check_integer("n_components", self.n_components)
+        check_choice("eigen_solver", self.eigen_solver, ("auto", "arpack", "dense"))
+        check_real("tol", self.tol)
+        check_integer("max_iter", self.max_iter, optional=True)
+        check_choice("path_method", self.path_method, METHODS)
+        algorithms = "auto", "brute", "kd_tree", "ball_tree"
+        check_choice("neighbors_algorithm", self.neighbors_algorithm, algorithms)
+        check_real("p", self.p, 1)
+        check_choice("disconnected", self.disconnected, ("connect", "raise"))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
+        self._check_parameters()
+        params = self.metric_params
+        if self.metric in ("minkowski", "p") and isinstance(params, dict | None):
+            params = {"p": self.p} | (params or {})
+        given = read_given(X, self.metric, params, sparse=True)
+        data, n, rng = given.data, given.n, generator(self.random_state)
+        is_graph = given.metric is None and data.sparse
+        if self.n_neighbors is not None and self.n_neighbors >= n and not is_graph:
+            raise ValueError(
+                f"Expected n_neighbors < n_samples, but n_neighbors = {self.n_neighbors} and "
+                f"n_samples = {n}. Lower n_neighbors."
+            )
+        count = landmark_count(self.n_landmarks, n, self.n_components)
+        rule = {"k": self.n_neighbors, "radius": self.radius, "disconnected": self.disconnected}
+        with self._job(data.home, n * n * (100 + given.pair_cost)) as place:
+            if is_graph:
+                check_new_rows(data, sparse=True)
+                search: Finder = graphs.Stored(data.values, own=True)
+                model: dict[str, Any] = {"metric": None, "points": None}
+                cache: dict[Any, Any] = {}
+            else:
+                source, model, cache = self._source(given, place)
+                cache.pop("table", None)
+                search = finder_among(source)
+            graph = graphs.neighbor_graph(search, dtype=data.dtype, **rule)
+            paths = geodesics(graph, self.path_method, count or n, place)
+            scaling, landmarks = embed(paths, self.n_components, count, rng)
+            warn_if_lacking(scaling)
+            if landmarks:
+                cache[cache_key("landmarks", place)] = landmarks
+            elif self.path_method == "auto":
+                cache[cache_key("paths", place)] = paths
+            model |= {"graph": packed(graph), "rule": rule, "gower": scaling.gower.state()}
+            model["landmarks"] = landmarks.index if landmarks else None
+            eigenvalues = data.restore(scaling.eigenvalues)
+            self._commit_embedding(
+                X, given, place, scaling.embedding, model, cache, eigenvalues_=eigenvalues
+            )
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return `embedding_`."""
+        return self._output(self.fit(X)._kind, self.embedding_)
+
+    def transform(self, X: Any) -> Array:
+        """Place new points by their geodesics, which enter the graph at their neighbours.
+
+        After a precomputed fit, `X` holds distances to the fitted points, (n_queries, n_samples).
+        """
+        data = self._read_new_rows(X, sparse=True)
+        model, m = self._model, data.shape[0]
+        with self._job(
+            data.home, m * self._n * (100 + data.shape[1] * bool(model["metric"]))
+        ) as place:
+            if model["metric"]:
+                crossing = self._crossing(data, self._points(place), place)
+                search: Finder = finder(crossing.new, crossing.cloud)
+            elif data.sparse:
+                search = graphs.Stored(data.values, own=False)
+            else:
+                search = Rows(self._crossing(data, None, place), m)
+            seeds = graphs.entry_edges(search, dtype=np.dtype(model["dtype"]), **model["rule"])
+            gower = Gower.from_state(model["gower"], place)
+            if model["landmarks"] is None:
+                return self._output(data, extend(self._paths(place), seeds, gower))
+            return self._output(data, extend_by_landmarks(self._landmarks(place), seeds, gower))
+
+    def reconstruction_error(self) -> float:
+        """``|K(D) - K(D_fit)| / n``, as in scikit-learn. With landmarks, over those alone."""
+        return self._measure(quality.reconstruction_error)
+
+    def residual_variance(self) -> Array:
+        """1 - r² of geodesic against embedded distance, in the first 1, 2, ... dimensions.
+
+        With landmarks, over the pairs of landmarks.
+        """
+        return self._kind.restore(self._measure(quality.residual_variance))
+
+    @property
+    def dist_matrix_(self) -> Array:
+        return self._square("dist_matrix_", self._paths)
+
+    def _measure(self, measure: Any) -> Any:
+        with self._job(self._kind.home, self._n**2 * 100) as place:
+            Y, index = self._model["embedding"], self._model["landmarks"]
+            source: Distances = (
+                self._paths(place) if index is None else self._landmarks(place).table()
+            )
+            with source:
+                return measure(source, Y if index is None else Y[index])
+
+    def _paths(self, place: Place) -> Geodesics:
+        def build() -> Geodesics:
+            paths = geodesics(unpacked(self._model["graph"]), "auto", self._n, place)
+            paths.tabulate_if_small()
+            return paths
+
+        return self._cached("paths", place, build)
+
+    def _landmarks(self, place: Place) -> Landmarks:
+        def build() -> Landmarks:
+            graph, index = unpacked(self._model["graph"]), self._model["landmarks"]
+            return landmarks_at(geodesics(graph, "auto", len(index), place), index)
+
+        return self._cached("landmarks", place, build)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

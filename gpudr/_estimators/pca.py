@@ -1,0 +1,310 @@
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .._algorithms import summaries
+from .._algorithms.centring import Shifted
+from .._algorithms.dimension import most_likely_rank
+from .._algorithms.gaussian import Gaussian
+from .._algorithms.principal import Axes, principal_axes
+from .._algorithms.projection import project
+from .._runtime.backend import HOST, Array, Place
+from .._runtime.blocks import stack
+from .._runtime.inputs import Input, read, read_points
+from .._runtime.job import job
+from .._runtime.lazy import map_rows, reduce_rows
+from .._runtime.memory import block_length, require
+from .._runtime.parameters import check_choice, check_flag, check_integer, check_real, generator
+from .base import Estimator
+
+
+class PCA(Estimator):
+    """Principal component analysis, exact for data of every shape.
+
+    Takes dense, sparse, memory-mapped and Dask arrays, and never copies one whole unless most
+    of its components are wanted.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None, default=None
+        A count; the share of variance to exceed, between 0 and 1; Minka's estimate; or all.
+    whiten : bool, default=False
+        Scale each score to variance 1. An axis with no variance scores 0.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer
+        Checked as in scikit-learn, and otherwise only hints: the input is never changed, and
+        the result is always converged.
+    random_state : int, RandomState or None, default=None
+        Starts the iterative solver of large data. None is a fixed seed.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of (n_components,)
+    unexplained_variance_ratio_ : float
+        1 minus the kept share of the variance.
+    mean_ : array of shape (n_features,)
+    noise_variance_ : float
+    n_components_, n_samples_, n_features_in_, feature_names_in_, backend_
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpudr import PCA
+    >>> pca = PCA(3).fit(load_iris().data)
+    >>> print(f"{pca.unexplained_variance_ratio_:.4%}")
+    0.5212%
+    """
+
+    components_: Array
+    explained_variance_: Array
+    singular_values_: Array
+    mean_: Array
+    noise_variance_: float
+    n_samples_: int
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        backend: str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.backend = backend
+
+    def _needed_axes(self, n: float, d: int) -> int:
+        """Check the parameters, and say how many axes they need."""
+        check_flag("copy", self.copy)
+        check_flag("whiten", self.whiten)
+        solvers = "auto", "full", "covariance_eigh", "arpack", "randomized"
+        check_choice("svd_solver", self.svd_solver, solvers)
+        check_real("tol", self.tol)
+        if self.iterated_power != "auto":
+            check_integer("iterated_power", self.iterated_power, 0)
+        check_integer("n_oversamples", self.n_oversamples)
+        normalizers = "auto", "QR", "LU", "none"
+        check_choice("power_iteration_normalizer", self.power_iteration_normalizer, normalizers)
+        wanted: Any = self.n_components
+        most = int(min(n, d))
+        if wanted == "mle" and n < d:
+            raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
+        if (
+            isinstance(wanted, Integral)
+            and not isinstance(wanted, bool)
+            and 0 <= int(wanted) <= most
+        ):
+            return int(wanted)
+        if (
+            wanted is None
+            or wanted == "mle"
+            or (isinstance(wanted, Real) and 0 < float(wanted) < 1)
+        ):
+            return most
+        raise ValueError(
+            f"n_components={wanted!r} must be between 0 and min(n_samples, n_features)={most}, "
+            "a share of the variance strictly between 0 and 1, 'mle' or None."
+        )
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the principal axes of `X`, of shape (n_samples, n_features)."""
+        self._fit(X, read_points(X, min_rows=2, lazy=True))
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return what `transform` would."""
+        data = read_points(X, min_rows=2, lazy=True)
+        self._fit(X, data)
+        return self._transform(data)
+
+    def _fit(self, X: Any, data: Input) -> None:
+        if data.lazy:
+            self._add_rows(X, data, None, whole=True)
+            return
+        (n, d), k = data.shape, self._needed_axes(*data.shape)
+        with self._job(data.home, n * d * (10 + min(n, d))) as place:
+            self._finish(
+                X, data, place, principal_axes(data, k, place, generator(self.random_state))
+            )
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows. The result equals one `fit` on all rows so far, whatever the batches.
+
+        Until there are `n_components` rows, there are as many components as rows.
+        """
+        if not hasattr(self, "components_"):
+            self._add_rows(X, read_points(X, lazy=True), None)
+            return self
+        data = self._read_new(X, lazy=True)
+        if self._model["summary"] is None:
+            raise ValueError(
+                "This fit of wide, large or sparse data found only the leading axes, so rows "
+                "cannot be added to it. Use partial_fit for the first rows too."
+            )
+        names = {key: value for key, value in vars(self).items() if key == "feature_names_in_"}
+        self._add_rows(X, data, summaries.from_state(self._model["summary"]), **names)
+        return self
+
+    def _add_rows(
+        self, X: Any, data: Input, before: Any, whole: bool = False, **names: Any
+    ) -> None:
+        d = data.shape[1]
+        self._needed_axes(np.inf, d)
+        summarise: Callable[[Input], Any] = partial(summaries.summarise, backend=self.backend)
+        added = reduce_rows(data, summarise, summaries.merge) if data.lazy else summarise(data)
+        with self._job(data.home, 10 * d**3) as place:
+            summary: Any = summaries.merge(before, added)
+            if whole:
+                self._needed_axes(summary.n, d)
+            self._finish(X, data, place, summary.axes(place), **names)
+
+    def _finish(self, X: Any, data: Input, place: Place, axes: Axes, **names: Any) -> None:
+        n, most, wanted = axes.n, min(axes.n, data.shape[1]), self.n_components
+        count = min(int(wanted), most) if isinstance(wanted, Integral) else most
+        squares, V = axes.cleaned(count, data.dtype, place)
+        total = squares.sum() if axes.complete else axes.column_squares.sum()
+        if wanted == "mle":
+            count = most_likely_rank(squares, n)
+        elif wanted is not None and not isinstance(wanted, Integral):
+            short = int(np.searchsorted(np.cumsum(squares), wanted * total, side="right"))
+            count = max(1, min(short + 1, np.count_nonzero(squares)))
+        kept, unit = squares[:count], axes.unit
+        left = squares[count:].sum() if axes.complete else max(total - kept.sum(), 0.0)
+        per_degree = unit / max(n - 1, 1) * unit
+        mean, error = axes.mean(data.dtype)
+        model = {"error": error, "spread": axes.spread, "summary": summaries.state_of(axes)}
+        self._commit(
+            X,
+            data,
+            place,
+            model,
+            {},
+            components_=data.restore(place.xp.asarray(V[:, :count].T, copy=True)),
+            explained_variance_=data.restore(kept * per_degree),
+            explained_variance_ratio_=data.restore(kept / (total or 1.0)),
+            unexplained_variance_ratio_=float(left / (total or 1.0)),
+            singular_values_=data.restore(np.sqrt(kept) * unit),
+            noise_variance_=data.dtype.type(left * per_degree / max(most - count, 1)),
+            mean_=data.restore(mean),
+            n_components_=int(count),
+            n_samples_=n,
+            **names,
+        )
+
+    def transform(self, X: Any) -> Array:
+        """The scores of `X`. Those of a Dask array are lazy."""
+        return self._transform(self._read_new(X, lazy=True))
+
+    def _transform(self, data: Input) -> Array:
+        W = _host(self.components_).T
+        if self.whiten:
+            deviations = self._deviations()
+            W = W / np.where(deviations > 0, deviations, np.inf)
+        mean = HOST.put(self.mean_)
+        scores = partial(
+            _scores, self.backend, mean, self._model["error"], W, self._model["spread"]
+        )
+        return map_rows(data, scores, W.shape[1]) if data.lazy else self._output(data, scores(data))
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The points, in the original space, that have the scores `X`."""
+        check_is_fitted(self)
+        data, k = read(X), self.components_.shape[0]
+        if len(data.shape) != 2 or data.shape[1] != k:
+            raise ValueError(
+                f"X must have one column for each of {k} components; got shape {data.shape}."
+            )
+        data.check_finite()
+        W = _host(self.components_) * (self._deviations()[:, None] if self.whiten else 1.0)
+        n, d = data.shape[0], W.shape[1]
+        with self._job(data.home, n * d * (k + 10)) as place:
+            Z = Shifted(data.values, np.zeros(k), 1.0, data.dtype, place)
+            W, mean = place.put(W, data.dtype), place.put(self.mean_, data.dtype)
+            length = max(64, block_length(place, 8 * d, 1 << 19))
+            rows = stack(
+                lambda rows: Z.times(Z.block(rows), W) + mean,
+                (n, d),
+                data.dtype,
+                length,
+                place,
+                "projection",
+            )
+            return data.restore(rows)
+
+    def get_covariance(self) -> Array:
+        """The covariance of the probabilistic PCA model, (n_features, n_features)."""
+        return self._square(Gaussian.covariance)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`, or its pseudo-inverse if it is singular."""
+        return self._square(Gaussian.precision)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log-likelihood of each row under the probabilistic PCA model."""
+        data = self._read_new(X)
+        data.check_finite()
+        with self._job(
+            data.home, data.shape[0] * data.shape[1] * (10 + self._n_features_out)
+        ) as place:
+            mean = HOST.put(self.mean_)
+            shift = np.zeros_like(mean) if data.sparse else mean
+            rest = place.put((mean - shift) + self._model["error"])
+            Z = Shifted(data.values, shift, 1.0, data.dtype, place)
+            return data.restore(self._gaussian(place).log_density(Z, rest))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(_host(self.score_samples(X)).mean())
+
+    def _deviations(self) -> np.ndarray:
+        # From singular values, whose squares could leave float32's range.
+        return _host(self.singular_values_) / np.sqrt(max(self.n_samples_ - 1, 1))
+
+    def _gaussian(self, place: Place) -> Gaussian:
+        axes = place.put(_host(self.components_).T)
+        return Gaussian(axes, self._deviations() ** 2, float(self.noise_variance_), place)
+
+    def _square(self, matrix: Callable[[Gaussian], Array]) -> Array:
+        kind, d = self._kind, self.n_features_in_
+        with self._job(kind.home, 0) as place:
+            require(24 * d * d, place, f"A matrix of {d:,} features", "Use score_samples")
+            return kind.restore(matrix(self._gaussian(place)))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.components_.shape[0]
+
+
+def _host(array: Array) -> np.ndarray:
+    return HOST.put(array, np.float64)
+
+
+def _scores(
+    backend: str | None,
+    mean: np.ndarray,
+    error: np.ndarray,
+    W: np.ndarray,
+    spread: np.ndarray,
+    data: Input,
+) -> Array:
+    with job(backend, data.home, data.shape[0] * W.shape[0] * (4 + W.shape[1])) as place:
+        return data.restore(project(data, mean, error, W, spread, place))

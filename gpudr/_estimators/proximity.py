@@ -1,0 +1,137 @@
+"""What the estimators that start from distances share: points with a metric, or a table."""
+
+from typing import Any
+
+import numpy as np
+
+from .._algorithms.distances import Distances
+from .._algorithms.given import Given
+from .._algorithms.metrics import Metric
+from .._algorithms.points import Crossing, Points
+from .._algorithms.tables import check_new_rows, read_table
+from .._runtime.backend import Array, Place, to_host
+from .._runtime.inputs import Input
+from .._runtime.job import job_at
+from .._runtime.memory import require
+from .._runtime.parameters import check_integer
+from .base import Estimator, cache_key, packed, unpacked
+
+
+def own_copy(data: Input) -> Array:
+    """The points as a model keeps them, safe from what the caller does to theirs."""
+    if data.sparse:
+        return data.values.astype(data.dtype)
+    with data.home.current():
+        if data.home.is_host:
+            return np.array(data.values, data.dtype, order="C")
+        return data.home.xp.astype(data.values, data.home.dtype(data.dtype), copy=True)
+
+
+class ProximityEstimator(Estimator):
+    metric: Any
+    n_components: int
+    embedding_: Array
+
+    def _source(
+        self, given: Given, place: Place, missing: bool = False
+    ) -> tuple[Distances, dict[str, Any], dict[Any, Any]]:
+        """The distances of a fit, with what the model and its cache keep of them."""
+        if given.metric is None:
+            return (
+                given.source(place, missing),
+                {"metric": None, "points": None},
+                {"table": given.data},
+            )
+        X = own_copy(given.data)
+        points = Points(X, given.metric, given.data.dtype, place)
+        model = {"metric": dict(vars(given.metric)), "points": packed(X)}
+        return points, model, {cache_key("points", place): points}
+
+    def _commit_embedding(
+        self,
+        X: Any,
+        given: Given,
+        place: Place,
+        Y: Array,
+        model: dict[str, Any],
+        cache: dict[Any, Any],
+        **public: Any,
+    ) -> None:
+        # The model has its own copy: `fit_transform` hands out `embedding_` itself.
+        model = model | {"embedding": np.array(to_host(Y), np.float64)}
+        features = given.data.shape[1] if given.metric else given.n
+        public |= {"embedding_": given.data.restore(Y), "n_features_in_": features}
+        self._commit(X, given.data, place, model, cache, **public)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embedding_.shape[1]
+
+    @property
+    def _n(self) -> int:
+        return len(self._model["embedding"])
+
+    def _points(self, place: Place) -> Points:
+        model = self._model
+
+        def build() -> Points:
+            X, metric = unpacked(model["points"]), Metric(**model["metric"])
+            return Points(X, metric, np.dtype(model["dtype"]), place)
+
+        return self._cached("points", place, build)
+
+    def _read_new_rows(self, X: Any, missing: bool = False, sparse: bool = False) -> Input:
+        """New points or, if the fit was precomputed, their distances to the fitted ones."""
+        data = self._read_new(X)
+        if self._model["metric"] is None:
+            check_new_rows(data, missing=missing, sparse=sparse)
+        else:
+            data.check_finite()
+        return data
+
+    def _crossing(self, data: Input, points: Points | None, place: Place) -> Crossing:
+        cloud = points.cloud if points else None
+        return Crossing(data.values, cloud, np.dtype(self._model["dtype"]), place)
+
+    def _fitted_source(self, place: Place, missing: bool = False) -> Distances:
+        if self._model["metric"] is not None:
+            return self._points(place)
+        return read_table(self._callers_table(), place, missing=missing)
+
+    def _callers_table(self) -> Input:
+        if "table" not in self._cache:
+            raise AttributeError("A precomputed matrix is not pickled. Fit again to use it.")
+        return self._cache["table"]
+
+    def _square(self, name: str, source: Any) -> Array:
+        """An n x n attribute, computed when it is first read."""
+        kind = self._kind
+        if name not in self._cache:
+            size, what = self._n**2 * kind.dtype.itemsize, f"{name} of {self._n:,} points"
+            instead = "Compute some rows with gpudr.pairwise_distances or gpudr.shortest_path"
+            with kind.home.current():
+                require(size, kind.home, what, instead)
+            # Computed where it will lie, so that it never crosses between host and device.
+            with job_at(kind.home, self._n**2 * 100, getattr(self, "n_jobs", None)) as place:
+                self._cache[name] = kind.restore(source(place).matrix())
+        return self._cache[name]
+
+    def _dissimilarities(self) -> Array:
+        if self._kind and self._model["metric"] is None:
+            table = self._callers_table()
+            if len(table.shape) == 2:
+                return table.values if table.wrap is None else table.restore(table.values)
+        return self._square("dissimilarity_matrix_", lambda place: self._fitted_source(place, True))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        precomputed = isinstance(self.metric, str) and self.metric == "precomputed"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        tags.input_tags.sparse = not precomputed
+        return tags
+
+
+def landmark_count(n_landmarks: int | None, n: int, k: int) -> int | None:
+    """None if the fit is exact, as it is when every point is a landmark."""
+    check_integer("n_landmarks", n_landmarks, k + 1, optional=True)
+    return n_landmarks if n_landmarks is not None and n_landmarks < n else None

@@ -1,0 +1,139 @@
+"""The public functions for distances and paths."""
+
+from typing import Any
+
+import numpy as np
+
+from ._algorithms.graphs import as_matrix, read_edges, undirected
+from ._algorithms.metrics import fitted_metric, read_metric
+from ._algorithms.paths import METHODS, geodesics
+from ._algorithms.points import Crossing, Points
+from ._algorithms.tables import check_new_rows, read_table, table_side
+from ._runtime.backend import Array, to_host
+from ._runtime.blocks import stack
+from ._runtime.inputs import check_labels, read, read_points
+from ._runtime.job import job
+from ._runtime.memory import require
+from ._runtime.parameters import check_choice, check_flag
+
+
+def pairwise_distances(
+    X: Any, Y: Any = None, metric: Any = "euclidean", *, backend: str | None = None, **params: Any
+) -> Array:
+    """The distance from each row of `X` to each row of `Y`, or of `X`.
+
+    Parameters
+    ----------
+    X : array of shape (m, n_features), dense or sparse
+    Y : array of shape (n, n_features) or None
+    metric : str or callable, default="euclidean"
+        On every backend: euclidean (l2), sqeuclidean, manhattan (l1, cityblock), chebyshev,
+        minkowski, cosine, correlation, braycurtis, jaccard, hamming and haversine. SciPy's other
+        metrics, weighted ones and callables run on the host. "precomputed" checks a table and
+        returns it square.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+    **params
+        The metric's own, such as `p`; and `n_jobs`, the number of threads.
+
+    Returns
+    -------
+    array of shape (m, n), of the kind of `X`
+
+    Examples
+    --------
+    >>> from gpudr import pairwise_distances
+    >>> pairwise_distances([[0, 0], [3, 4]])
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    n_jobs = params.pop("n_jobs", None)
+    if isinstance(metric, str) and metric == "precomputed":
+        return _checked_table(X, Y, backend)
+    parsed, data = read_metric(metric, params), read_points(X)
+    other = data if Y is None or Y is X else read_points(Y, "Y")
+    (m, d), n = data.shape, other.shape[0]
+    if other.shape[1] != d:
+        raise ValueError(f"X has {d} features and Y has {other.shape[1]}; they must be equal.")
+    check_labels(other.columns, data.columns, "The columns of Y differ from those of X")
+    for each in {id(data): data, id(other): other}.values():
+        each.check_finite()
+    dtype = np.result_type(data.dtype, other.dtype)
+    with job(backend, data.home, m * n * (10 + d), n_jobs) as place:
+        what = f"A {m:,} x {n:,} matrix of distances"
+        require(m * n * dtype.itemsize, place, what, "Compute it for some rows of X at a time")
+        points = Points(other.values, fitted_metric(parsed, other.values), dtype, place)
+        if other is data:
+            return data.restore(points.symmetric_matrix())
+        crossing = Crossing(data.values, points.cloud, dtype, place)
+        return data.restore(
+            stack(crossing.rows, (m, n), dtype, points.height, place, "distances"), dtype
+        )
+
+
+def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:
+    data = read(X)
+    if Y is not None:
+        check_new_rows(read_points(X))
+        return data.restore(data.values)
+    with job(backend, data.home, table_side(data) ** 2) as place:
+        return data.restore(read_table(data, place).matrix())
+
+
+def shortest_path(
+    graph: Any,
+    *,
+    method: str = "auto",
+    directed: bool = True,
+    indices: Any = None,
+    backend: str | None = None,
+) -> Array:
+    """The lengths of the shortest paths in a graph whose weights are zero or more.
+
+    Parameters
+    ----------
+    graph : array of shape (n, n), sparse or dense
+        As in SciPy: every stored entry of a sparse matrix is an edge, zeros included; in a dense
+        one, zero, infinity and NaN mean no edge; in a masked one, the mask does.
+    method : {"auto", "relax", "D", "FW"}, default="auto"
+        Multi-source relaxation, Dijkstra or Floyd-Warshall.
+    directed : bool, default=True
+        If False, an edge may be used either way.
+    indices : int, array of int or None, default=None
+        The sources; all vertices if None.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+
+    Returns
+    -------
+    array of shape (n, n) or ``(*indices.shape, n)``, with infinity where there is no path
+
+    Examples
+    --------
+    >>> from gpudr import shortest_path
+    >>> shortest_path([[0, 1, 0], [0, 0, 2], [0, 0, 0]], indices=0)
+    array([0., 1., 3.])
+    """
+    check_choice("method", method, METHODS)
+    check_flag("directed", directed)
+    data = read(graph, "graph")
+    n = data.shape[0] if data.shape else 0
+    if data.shape != (n, n) or not n:
+        raise ValueError(
+            f"graph must be a square matrix with a vertex or more; got shape {data.shape}."
+        )
+    sources = np.arange(n) if indices is None else to_host(indices)
+    if sources.size and (
+        sources.dtype.kind not in "iu" or sources.min() < -n or sources.max() >= n
+    ):
+        raise ValueError(f"indices must be integers from {-n} to {n - 1}; got {indices!r}.")
+    with job(backend, data.home, sources.size * n * 100) as place:
+        what = f"A {sources.size:,} x {n:,} matrix of paths"
+        require(
+            sources.size * n * data.dtype.itemsize, place, what, "Ask for some rows with indices"
+        )
+        edges = read_edges(data, zero_is_edge=isinstance(graph, np.ma.MaskedArray))
+        matrix = (
+            as_matrix(edges, (n, n), data.dtype) if directed else undirected(edges, n, data.dtype)
+        )
+        paths = geodesics(matrix, method, sources.size, place, directed)
+        rows = paths.matrix(None if indices is None else sources.ravel().astype(np.int64) % n)
+        return data.restore(place.xp.reshape(rows, (*sources.shape, n)))

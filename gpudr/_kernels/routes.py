@@ -1,0 +1,106 @@
+"""The choice of a shortest-path engine, and of the vertex numbering that it runs best on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from .._runtime.backend import HOST, Array, Place
+from .._runtime.job import progress
+from .._runtime.memory import block_length, memory_limit
+from .contraction import Hierarchy, contract
+from .jit import WARP, form
+from .relax import GpuRelaxation, GpuSweeps, PortableRelaxation, Relaxation, Sweeps, lane_count
+from .search import Search
+
+_GPU_BATCHES = 528  # four blocks for each multiprocessor of an H100
+_CONTRACT = 200  # vertices for each unit of mean degree from which a hierarchy repays its cost
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is worked out once for a graph, on the host."""
+
+    method: str
+    order: np.ndarray  # the old number of each vertex
+    graph: Any = None  # renumbered
+    hierarchy: Hierarchy | None = None
+
+
+@dataclass(frozen=True)
+class Engine:
+    solve: Callable[[Any, int], Array]  # from `batch` rows of seeds to the first so many vertices
+    batch: int
+    place: Place  # where it runs
+
+
+def choose_method(graph: Any, sources: int, place: Place) -> str:
+    """What "auto" means for so many sources."""
+    n, kind = graph.shape[0], form(place, graph.shape[0] ** 2)
+    if kind == "portable" and not place.is_host:
+        return "relax"
+    if sources * 20 < n and sources < 2048:  # scattered sources share no work
+        return "D"
+    if kind == "portable":
+        return "FW" if graph.nnz * 4 > n * n and sources == n else "D"
+    return "relax"
+
+
+def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
+    n = graph.shape[0]
+    order = np.arange(n)
+    if method == "relax" and form(place, n * n) == "portable":
+        order = np.argsort(-np.bincount(graph.indices, minlength=n), kind="stable")
+    elif form(HOST, n * n) == "cpu":
+        order = reverse_cuthill_mckee(graph, symmetric_mode=not directed)
+        if method == "relax":
+            repays = not directed and n * n > _CONTRACT * graph.nnz
+            if repays and (hierarchy := contract(_renumbered(graph, order))):
+                return Plan(method, order[hierarchy.order], hierarchy=hierarchy)
+            order = _compact_batches(Search(graph), order, lane_count(graph.dtype))
+    return Plan(method, order, _renumbered(graph, order))
+
+
+def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
+    n = len(plan.order)
+    if plan.method == "D":
+        search = Search(plan.graph)
+        batch = block_length(HOST, n * dtype.itemsize, 1 << (18 if search.fused else 23))
+        return Engine(lambda seeds, count: search.distances(seeds)[:, :count], batch, HOST)
+    kind = form(place, n * n)
+    if kind == "gpu":
+        # Besides the tile, a batch has four words a vertex, and the product squares the tile.
+        batches = memory_limit(place) // 2 // (n * WARP * 3 * dtype.itemsize)
+        solve: Any = (
+            GpuSweeps(plan.hierarchy, place) if plan.hierarchy else GpuRelaxation(plan.graph, place)
+        )
+        return Engine(solve, WARP * max(1, min(batches, _GPU_BATCHES)), place)
+    if kind == "cpu":
+        solve = Sweeps(plan.hierarchy) if plan.hierarchy else Relaxation(plan.graph)
+        return Engine(solve, lane_count(dtype), place)
+    batch = block_length(place, n * dtype.itemsize)
+    return Engine(PortableRelaxation(plan.graph, place), batch, place)
+
+
+def _renumbered(graph: Any, order: np.ndarray) -> Any:
+    graph = graph[order]
+    graph.indices = np.argsort(order).astype(graph.indices.dtype)[graph.indices]
+    graph.has_sorted_indices = False
+    return graph
+
+
+def _compact_batches(search: Search, order: np.ndarray, size: int) -> np.ndarray:
+    """An order in which each run of `size` vertices lies close together in the graph."""
+    taken, batches, count = np.zeros(len(order), np.bool_), [], 0
+    with progress("batches") as report:
+        for seed in order:
+            if not taken[seed]:
+                room = size - count % size
+                batch = search.settle(np.array([seed]), np.zeros(1), skip=taken, limit=room)
+                taken[batch] = True
+                batches.append(batch)
+                count += len(batch)
+                report(count / len(order))
+    return np.concatenate(batches).astype(np.int64)

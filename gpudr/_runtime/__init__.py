@@ -1,0 +1,1 @@
+"""Where and how work runs: backends, input, configuration, memory, threads and clusters."""

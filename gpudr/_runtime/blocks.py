@@ -1,0 +1,95 @@
+"""The one loop over blocks: threads, progress and Ctrl-C live here."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from .backend import Place
+from .job import Job, current_job, progress
+
+T = TypeVar("T")
+Block = TypeVar("Block")
+
+
+def slices(stop: int, length: int, start: int = 0) -> list[slice]:
+    return [slice(at, min(at + length, stop)) for at in range(start, stop, length)]
+
+
+def fold(
+    step: Callable[[T, Block], Any],
+    blocks: Sequence[Block],
+    start: Callable[[], T],
+    place: Place,
+    stage: str,
+    growth: int = 1,
+) -> list[T]:
+    """Call ``step(total, block)`` on every block, and return each thread's total.
+
+    A thread's share of the blocks is fixed, so that sums are rounded the same way in every run.
+    The first share x of the blocks holds ``x ** growth`` of the work: 2 for a triangle's rows.
+    """
+    state = current_job.get()
+    pool = state.pool if state and place.is_host else None
+    shares = max(1, min(state.threads, len(blocks))) if state and pool else 1
+    stop = threading.Event()
+
+    def run(share: int, report: Callable[[float], None] = lambda done: None) -> T:
+        try:
+            total = start()
+            for position in range(share, len(blocks), shares):
+                if stop.is_set():
+                    break
+                step(total, blocks[position])
+                report(((position + 1) / len(blocks)) ** growth)
+            return total
+        except BaseException:
+            stop.set()
+            raise
+
+    def alone(*args: Any) -> T:
+        current_job.set(Job(reporting=True))  # loops inside a step stay on its thread
+        return run(*args)
+
+    with progress(stage) as report:
+        if pool is None or shares == 1:
+            return [run(0, report)]
+        others = [pool.submit(copy_context().run, alone, share) for share in range(1, shares)]
+        try:
+            return [copy_context().run(alone, 0, report), *(other.result() for other in others)]
+        finally:
+            stop.set()
+            wait(others)
+
+
+def each(
+    function: Callable[[Block], T], blocks: Sequence[Block], place: Place, stage: str
+) -> list[T]:
+    """``[function(block) for block in blocks]``, on the job's threads."""
+    results: list[Any] = [None] * len(blocks)
+
+    def step(_: None, position: int) -> None:
+        results[position] = function(blocks[position])
+
+    fold(step, range(len(blocks)), lambda: None, place, stage)
+    return results
+
+
+def stack(
+    function: Callable[[slice], Any],
+    shape: tuple[int, ...],
+    dtype: Any,
+    length: int,
+    place: Place,
+    stage: str,
+) -> Any:
+    """The array whose rows `block` are ``function(block)``."""
+    out = place.empty(shape, dtype)
+
+    def fill(block: slice) -> None:
+        values = function(block)
+        out[block, ...] = values if place.is_host else place.put(values, dtype)
+
+    each(fill, slices(shape[0], length), place, stage)
+    return out

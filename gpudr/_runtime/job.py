@@ -1,0 +1,116 @@
+"""The state of one public call: its device, its threads and its progress bar."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from .backend import Place, choose_place
+from .config import get_config
+from .threads import blas_threads, check_n_jobs, thread_count
+
+THREADED_WORK = 4e6  # operations below which starting a thread costs more than it saves
+QUIET_SECONDS = 2.0
+
+
+@dataclass
+class Job:
+    threads: int = 1
+    pool: ThreadPoolExecutor | None = None
+    started: float = field(default_factory=time.monotonic)
+    reporting: bool = False  # only the outermost stage draws a bar
+
+
+current_job: ContextVar[Job | None] = ContextVar("gpudr_job", default=None)
+
+
+def job(
+    backend: str | None, home: Place, work: float, n_jobs: int | None = None
+) -> AbstractContextManager[Place]:
+    """Run about `work` operations on input that is at `home`; yields the place to compute."""
+    return job_at(choose_place(backend, home, work), work, n_jobs)
+
+
+@contextmanager
+def job_at(place: Place, work: float, n_jobs: int | None = None) -> Iterator[Place]:
+    check_n_jobs(n_jobs)
+    with ExitStack() as stack:
+        if place.is_gpu:
+            stack.enter_context(_on_gpu(place))
+        if current_job.get() is None:
+            state = Job()
+            if work > THREADED_WORK:
+                state.threads = thread_count(n_jobs)
+                # For the whole job: BLAS's threads spin after a call, on the cores that ours need.
+                stack.enter_context(blas_threads(1))
+                state.pool = stack.enter_context(ThreadPoolExecutor(state.threads, "gpudr"))
+            stack.callback(current_job.reset, current_job.set(state))
+        yield place
+
+
+def threaded_blas() -> AbstractContextManager[None]:
+    """Lend the job's threads to BLAS, for one large factorisation."""
+    state = current_job.get()
+    return blas_threads(state.threads) if state and state.pool else nullcontext()
+
+
+@contextmanager
+def _on_gpu(place: Place) -> Iterator[None]:
+    import cupy
+    import cupyx
+
+    with place.current(), cupyx.errstate(linalg="raise"):
+        try:
+            yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            cupy.get_default_memory_pool().free_all_blocks()
+            # Without its traceback, whose frames would keep the job's arrays on the GPU.
+            raise MemoryError(
+                f"The GPU ran out of memory ({error}). Lower memory_limit with gpudr.set_config "
+                "so that less is stored, use float32, or use backend='numpy'."
+            ) from error.with_traceback(None)
+
+
+@contextmanager
+def progress(stage: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function to call with the share of `stage` that is done."""
+    state = current_job.get()
+    if state is None or state.reporting:
+        yield lambda done: None
+        return
+    bars: list[Any] = []
+
+    def report(done: float) -> None:
+        if bars:
+            bars[0].update(done - bars[0].n)
+        elif done < 1 and time.monotonic() - state.started > QUIET_SECONDS and _watched():
+            bars.append(_bar(stage, done))
+
+    state.reporting = True
+    try:
+        yield report
+    finally:
+        state.reporting = False
+        for bar in bars:
+            bar.close()
+
+
+def _watched() -> bool:
+    setting = get_config()["progress"]
+    if setting is not None or sys.stderr is None:
+        return bool(setting)
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+
+
+def _bar(stage: str, done: float) -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0  # tqdm's monitor thread would outlive the job
+
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left"
+    return Bar(desc=stage, total=1.0, initial=done, bar_format=layout, leave=False, miniters=0)

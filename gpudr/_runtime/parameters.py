@@ -1,0 +1,39 @@
+"""Checks of scalar arguments, with messages that give the value and what is allowed."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if not (isinstance(value, str | bool | np.bool_ | None) and value in choices):
+        allowed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {allowed}; got {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    check_choice(name, value, (True, False))
+
+
+def check_integer(name: str, value: Any, low: int = 1, *, optional: bool = False) -> None:
+    _check_number(name, value, Integral, "an integer", low, optional)
+
+
+def check_real(name: str, value: Any, low: float = 0, *, optional: bool = False) -> None:
+    _check_number(name, value, Real, "a number", low, optional)
+
+
+def _check_number(name: str, value: Any, kind: Any, noun: str, low: float, optional: bool) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, kind) or not value >= low:
+        alternative = " or None" if optional else ""
+        raise ValueError(f"{name} must be {noun} of at least {low}{alternative}; got {value!r}.")
+
+
+def generator(random_state: Any) -> np.random.RandomState:
+    """The source of a method's internal choices. None is a fixed seed, so that fits repeat."""
+    return check_random_state(0 if random_state is None else random_state)

@@ -1,0 +1,151 @@
+"""Measures of how well an embedding keeps its data. All take memory linear in the points."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ._algorithms import quality, ranks
+from ._algorithms.distances import Distances, in_units
+from ._algorithms.given import Given, read_given
+from ._algorithms.mds import reported_stress
+from ._algorithms.metrics import Metric
+from ._algorithms.neighbors import finder_among, tiles_among
+from ._algorithms.ordinal import TIES, OrdinalStress, require_ordinal
+from ._algorithms.points import Points
+from ._algorithms.starts import by_coordinate
+from ._algorithms.stress import MetricStress, Targets
+from ._runtime.backend import Array
+from ._runtime.config import config_context
+from ._runtime.inputs import read_dense
+from ._runtime.job import job
+from ._runtime.parameters import check_choice, check_flag, check_integer
+
+__all__ = ["continuity", "residual_variance", "stress", "trustworthiness"]
+
+
+def trustworthiness(
+    X: Any,
+    X_embedded: Any,
+    *,
+    n_neighbors: int = 5,
+    metric: Any = "euclidean",
+    backend: str | None = None,
+) -> float:
+    """Whether the embedding's neighbours are neighbours in the data, from 0 to 1.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features), or a table if `metric` is "precomputed"
+    X_embedded : array of shape (n_samples, n_components)
+    n_neighbors : int, default=5
+        Less than half of `n_samples`. Equal distances rank by index.
+    metric : str or callable, default="euclidean"
+        For `X`. The embedding's distances are Euclidean.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpudr.metrics import trustworthiness
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> trustworthiness(X, 2 * X)
+    1.0
+    """
+    with _both(X, X_embedded, metric, backend) as (_, given, embedded):
+        return _rank_measure(given, embedded, n_neighbors)
+
+
+def continuity(
+    X: Any,
+    X_embedded: Any,
+    *,
+    n_neighbors: int = 5,
+    metric: Any = "euclidean",
+    backend: str | None = None,
+) -> float:
+    """Whether the data's neighbours stay neighbours: `trustworthiness` the other way round."""
+    with _both(X, X_embedded, metric, backend) as (_, given, embedded):
+        return _rank_measure(embedded, given, n_neighbors)
+
+
+def stress(
+    X: Any,
+    X_embedded: Any,
+    *,
+    metric: Any = "euclidean",
+    normalized: bool = False,
+    weights: Any = None,
+    metric_mds: bool = True,
+    ties: str = "primary",
+    backend: str | None = None,
+) -> float:
+    """The sum over pairs of w (d - δ)², for embedded d and given δ: the `stress_` of `MDS`.
+
+    Parameters
+    ----------
+    X, X_embedded, metric, backend
+        As in `trustworthiness`. NaN in a table is a missing pair.
+    normalized : bool, default=False
+        Return Kruskal's Stress-1, the root of the stress over the sum of w d².
+    weights, metric_mds, ties
+        As in `MDS`. Non-metric stress takes memory for every pair.
+
+    Examples
+    --------
+    >>> from gpudr.metrics import stress
+    >>> stress([[0, 0], [3, 4]], [[0], [3]])
+    4.0
+    """
+    check_flag("normalized", normalized)
+    check_flag("metric_mds", metric_mds)
+    check_choice("ties", ties, TIES)
+    with _both(X, X_embedded, metric, backend, missing=True) as (read, given, embedded):
+        targets = Targets(given, read.weights(weights, given.place), sammon=False)
+        targets.worth_keeping = False
+        if not metric_mds:
+            require_ordinal(given.n)
+        objective: Any = MetricStress(targets) if metric_mds else OrdinalStress(targets, ties)
+        unit = targets.unit if metric_mds else 1.0
+        Y = in_units(by_coordinate(embedded.X, objective.place), unit)
+        if not metric_mds:
+            objective.refit(Y, normalise=False)
+        return reported_stress(objective(Y), normalized, unit, targets.weight_unit)
+
+
+def residual_variance(
+    X: Any, X_embedded: Any, *, metric: Any = "euclidean", backend: str | None = None
+) -> float:
+    """1 - r² of the given distances against the embedded ones. Arguments as in `stress`.
+
+    For geodesic distances, use `Isomap.residual_variance`.
+    """
+    with _both(X, X_embedded, metric, backend) as (_, given, embedded):
+        return float(quality.residual_variance(given, embedded.X)[-1])
+
+
+def _rank_measure(ranking: Distances, neighbors: Distances, k: int) -> float:
+    check_integer("n_neighbors", k)
+    if 2 * k >= ranking.n:
+        raise ValueError(f"n_neighbors ({k}) should be less than n_samples / 2 ({ranking.n / 2}).")
+    return ranks.trustworthiness(tiles_among(ranking), finder_among(neighbors), k)
+
+
+@contextmanager
+def _both(
+    X: Any, X_embedded: Array, metric: Any, backend: str | None, missing: bool = False
+) -> Iterator[tuple[Given, Distances, Points]]:
+    given, embedded = read_given(X, metric, None), read_dense(X_embedded, "X_embedded")
+    if embedded.shape[0] != given.n:
+        raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")
+    with (
+        config_context(client=None),
+        job(backend, given.data.home, given.n**2 * given.pair_cost) as place,
+    ):
+        Y = place.put(embedded.values, np.float64)
+        yield (
+            given,
+            given.source(place, missing),
+            Points(Y, Metric("euclidean"), np.dtype(np.float64), place),
+        )
