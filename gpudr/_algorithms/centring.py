@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._kernels.dense import by_rows
+from .._kernels.scatter import is_narrow, narrow_scatter
 from .._runtime.backend import HOST, Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import fold, slices, stack
 from .._runtime.memory import block_length
@@ -23,13 +24,14 @@ class Shifted:
         self.shift, self.unit, self.dtype, self.place = shift, unit, dtype, place
         self.n, self.d = X.shape
         self.sparse = sp.issparse(X)
-        self._subtracted = place.put(shift) if shift.any() and not self.sparse else None
         if self.sparse:
             X = X.astype(np.float64, copy=False)
             if shift.any():
                 X = X - sp.csr_array(np.ones((self.n, 1))) @ sp.csr_array(shift[None, :])
             X = in_units(X, unit)
-        self.X = X
+        self.X, self._subtracted = X, None
+        if shift.any() and not self.sparse:
+            self._subtracted = place.put(shift)
 
     def block(self, rows: slice, columns: slice = slice(None), dtype: Any = None) -> Array:
         """Dense on the place, or sparse on the host."""
@@ -48,7 +50,7 @@ class Shifted:
         """Rows in a block: few enough to stay in cache, but at least `least` if memory allows."""
         row = 12 * self.X.nnz / self.n + 8 if self.sparse else self.d * self.dtype.itemsize
         return block_length(
-            self.place, row, int(max(1 << (23 if self.sparse else 19), least * row))
+            self.place, row, int(max(1 << (23 if self.sparse else 20), least * row))
         )
 
     def times(self, block: Array, V: Array) -> Array:
@@ -74,6 +76,14 @@ class Shifted:
         shares: list[list[Array]] = fold(add, blocks, list, self.place, "covariance")
         return [sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True)]
 
+    def scatter(self) -> list[Array]:
+        """Z'Z, and the column sums."""
+        if self.unit == 1 and is_narrow(self.X, self.place):
+            blocks = slices(self.n, 1 << 16)
+            return self.total(lambda rows: narrow_scatter(self.X[rows], self.shift), blocks)
+        height = self.height(min(4 * self.d, 1024))
+        return self.sums(lambda B: [self.times(B.T, B), self.column_sums(B)], height)
+
     def column_sums(self, block: Array) -> Array:
         # A product, since NumPy sums the columns of a narrow block slowly.
         return self.times(block.T, self.place.full(block.shape[0], 1.0, dtype_of(block)))
@@ -82,14 +92,15 @@ class Shifted:
         """(Z - rest) V, for float64 `V` and `rest`."""
         place, dtype = self.place, dtype or self.dtype
         offset, V = place.put(rest @ V, dtype), by_rows(place.put(V, dtype), place)
-        return stack(
-            lambda rows: self.times(self.block(rows, dtype=dtype), V) - offset,
-            (self.n, V.shape[1]),
-            dtype,
-            self.height(min(4 * V.shape[1], 512)),
-            place,
-            "projection",
-        )
+        height = min(self.n, self.height(min(4 * V.shape[1], 512)))
+        offsets = offset + place.zeros((height, 1), dtype)  # NumPy broadcasts short rows slowly
+
+        def scores(rows: slice) -> Array:
+            return (
+                self.times(self.block(rows, dtype=dtype), V) - offsets[: rows.stop - rows.start, :]
+            )
+
+        return stack(scores, (self.n, V.shape[1]), dtype, height, place, "projection")
 
 
 def shifted(X: Array, dtype: np.dtype, place: Place, careful: bool = False) -> Shifted:
@@ -119,7 +130,7 @@ def skippable(X: Array, shift: np.ndarray, spread: np.ndarray) -> np.ndarray:
     if sp.issparse(X):  # a column that is half zeros has a mean no larger than its deviation
         return np.bincount(X.indices, minlength=len(shift)) <= X.shape[0] / 2
     # All or none: the point is to spare a copy.
-    return np.full(len(shift), (np.abs(shift) <= (4 if shift.itemsize == 8 else 1) * spread).all())
+    return np.full(len(shift), (np.abs(shift) <= (16 if shift.itemsize == 8 else 1) * spread).all())
 
 
 def _middle(sample: np.ndarray) -> np.ndarray:

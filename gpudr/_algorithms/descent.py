@@ -62,24 +62,25 @@ def _lbfgs(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
     xp, step = objective.place.xp, objective.step
     history: deque[tuple[Array, Array, float]] = deque(maxlen=10)
 
-    def dot(a: Array, b: Array) -> Array:
-        return xp.vecdot(xp.reshape(a, (-1,)), xp.reshape(b, (-1,)))
+    def flat(a: Array) -> Array:
+        return xp.reshape(a, (-1,))
 
     def evaluate(Y: Array) -> Fit:
         objective.refit(Y)
         return objective(Y)
 
-    def direction(q: Array) -> Array:
-        shares = []
+    def direction(gradient: Array) -> Array:
+        q, shares = flat(gradient), []
         for moved, turned, curvature in reversed(history):
-            shares.append(dot(moved, q) / curvature)
+            shares.append(moved @ q / curvature)
             q = q - shares[-1] * turned
         _, turned, curvature = history[-1]
-        q = step * q * (curvature / dot(turned, step * turned))
+        q = scale * q * (curvature / (turned @ (scale * turned)))
         for (moved, turned, curvature), share in zip(history, reversed(shares), strict=True):
-            q = q + (share - dot(turned, q) / curvature) * moved
-        return q
+            q = q + (share - turned @ q / curvature) * moved
+        return xp.reshape(q, Y.shape)
 
+    scale = flat(step * xp.ones_like(Y))
     fit = evaluate(Y)
     while True:
         new = evaluate(fit.Y - direction(fit.gradient)) if history else None
@@ -89,11 +90,11 @@ def _lbfgs(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
         if not new.stress < fit.stress:  # only rounding is left
             yield fit, 0.0
             continue
-        moved, turned = new.Y - fit.Y, new.gradient - fit.gradient
-        if (curvature := float(dot(moved, turned))) > 0:
+        moved, turned = flat(new.Y - fit.Y), flat(new.gradient - fit.gradient)
+        if (curvature := float(moved @ turned)) > 0:
             history.append((moved, turned, curvature))
         # One poor quasi-Newton step must not pass for convergence.
-        promised = float(dot(new.gradient, step * new.gradient))
+        promised = float(flat(new.gradient) ** 2 @ scale)
         yield new, max(fit.stress - new.stress, promised)
         fit = new
 

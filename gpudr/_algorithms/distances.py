@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from .._runtime.backend import Array, Place
-from .._runtime.blocks import slices, stack
+from .._runtime.blocks import even_length, slices, stack
 from .._runtime.cluster import fold_panels, release_workers
-from .._runtime.memory import block_length, fits
+from .._runtime.memory import Store, block_length
 
 Step = Callable[..., None]
 
@@ -20,13 +20,13 @@ class Distances:
 
     layers: tuple[int, ...] = ()  # leading axes of a panel
     worth_keeping = True
+    by_column = False  # how a panel lies in memory
     in_place = False  # whether a panel is only a view of the caller's array
     missing = False  # whether some distances are NaN
 
     def __init__(self, n: int, dtype: np.dtype, place: Place) -> None:
         self.n, self.dtype, self.place = n, dtype, place
-        self.keeping = False
-        self._kept: dict[tuple[int, int], Array] = {}
+        self._store: Store | None = None
         self.on_workers: Any = None
 
     def __enter__(self) -> Self:
@@ -47,30 +47,31 @@ class Distances:
         """A picklable function that builds this source elsewhere, if that takes no n x n array."""
         return None
 
-    @property
+    @cached_property
     def height(self) -> int:
         """Rows in a block."""
-        return block_length(self.place, self.n * self.dtype.itemsize)
+        # A view costs no memory, and each block costs a turn at the interpreter's lock.
+        longest = block_length(
+            self.place, self.n * self.dtype.itemsize, 1 << (25 if self.in_place else 22)
+        )
+        return even_length(self.n, longest, self.place)
 
     def keep(self, share: float = 1.0) -> None:
         """From now on store each panel when it is first computed, if that `share` of them fits."""
-        entries = math.prod(self.layers) * self.n * (self.n + min(self.height, self.n)) / 2
-        # A fifth of the limit is left for the blocks and vectors of a pass.
-        size = 1.25 * share * entries * self.dtype.itemsize
-        self.keeping = self.keeping or (self.worth_keeping and fits(size, self.place))
+        if self.worth_keeping and self._store is None:
+            entries = share * self.n * (self.n + min(self.height, self.n)) / 2
+            self._store = Store.if_it_fits(math.prod(self.layers) * entries, self.dtype, self.place)
 
     def release(self) -> None:
         """Give up what is stored, here and on a cluster's workers."""
-        self.keeping, self._kept = False, {}
+        self._store = None
         release_workers(self)
 
     def panel(self, rows: slice) -> Array:
-        if not self.keeping:
+        if self._store is None:
             return self._panel(rows)
         key = rows.start, rows.stop
-        if key not in self._kept:
-            self._kept[key] = self._panel(rows)
-        return self._kept[key]
+        return self._store.get(key, lambda: self._panel(rows)[..., : rows.stop], self.by_column)
 
     def fold(
         self, step: Step, shape: tuple[int, ...], *args: Any, stage: str, reuse: bool = False

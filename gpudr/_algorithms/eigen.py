@@ -63,7 +63,7 @@ def largest(
         values, leading = ritz.values, ritz.vectors[:, : min(block, basis.shape[1])]
         vectors = basis @ leading
         residual = image @ leading - vectors * place.put(values[: leading.shape[1]].copy())
-        sizes = to_host(xp.sqrt(xp.sum(residual * residual, axis=0)))
+        sizes = to_host(_lengths(residual, place))
         noise = _noise(max(np.abs(values).max(), scale), dtype)
         # Eigenvalues equal to the last wanted one share its axes, so they are wanted too.
         wanted = max(k, int(np.sum(values[: len(sizes) - 1] > values[k - 1] * (1 - 1e-5) + noise)))
@@ -102,17 +102,23 @@ def orthonormal(V: Array, against: Array, place: Place) -> Array:
     Two rounds on the Gram matrix: matrix products are far quicker than a tall QR.
     """
     xp = place.xp
+    lengths = _lengths(V, place)
+    scale = 1 / xp.where(lengths > 0, lengths, np.inf)
     for cutoff in (1e-13, 1e-2):
-        lengths = xp.sqrt(xp.sum(V * V, axis=0))
-        V = V / xp.where(lengths > 0, lengths, 1.0)
         if against is not None:
             V = V - against @ (against.T @ V)
-        values, vectors = xp.linalg.eigh(V.T @ V)
+        values, vectors = xp.linalg.eigh(V.T @ V * scale * scale[:, None])
         dropped = int(xp.count_nonzero(values <= cutoff))
         if dropped == V.shape[1]:
             return V[:, :0]
-        V = V @ (vectors[:, dropped:] / xp.sqrt(values[dropped:]))
+        V = V @ (scale[:, None] * vectors[:, dropped:] / xp.sqrt(values[dropped:]))
+        scale = xp.ones_like(values[dropped:])
     return V
+
+
+def _lengths(V: Array, place: Place) -> Array:
+    # A small product is quicker than NumPy's sum down narrow columns.
+    return place.xp.sqrt(place.xp.linalg.diagonal(V.T @ V))
 
 
 def oriented(

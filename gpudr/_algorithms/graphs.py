@@ -143,7 +143,8 @@ def neighbor_graph(
         )
     if before > 1:
         warn(
-            f"{split.format(before)} They were joined by a minimum spanning tree. {remedy} to avoid this."
+            f"{split.format(before)} They were joined by a minimum spanning tree. "
+            f"{remedy} to avoid this."
         )
     return graph
 

@@ -258,7 +258,7 @@ class Rows(Tiles):
 
     @property
     def tile_shape(self) -> tuple[int, int]:
-        return self.source.height, self.n
+        return block_length(self.place, 8 * self.n), self.n
 
     def tile(self, rows: Any, columns: slice) -> Array:
         block, xp = self.source.rows(rows), self.place.xp
@@ -350,7 +350,7 @@ def tiles_among(source: Distances) -> Tiles:
 
 
 def _tiles(queries: Cloud, points: Cloud) -> Tiles:
-    by_product = points.metric.euclidean_order and not points.sparse and points.points.shape[1] > 12
+    by_product = points.metric.euclidean_order and not points.sparse
     return (Products if by_product else Measured)(queries, points)
 
 

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from .._kernels.pairs import pair_distances, stress_pairs
+from .._kernels.pairs import pair_distances, pooled, sort_runs, stress_pairs
 from .._runtime.backend import HOST, to_host
-from .._runtime.blocks import each
+from .._runtime.blocks import each, fold
 from .._runtime.memory import require
 from .stress import Fit, Targets, safe_step
 
 TIES = ("primary", "secondary")
+
+_PART = 1 << 17  # pairs that a thread takes at a time
 
 
 def require_ordinal(n: int) -> None:
@@ -22,100 +24,112 @@ def require_ordinal(n: int) -> None:
     require(40 * n * n, HOST, job, "Use metric MDS, or fit a sample and transform the rest")
 
 
-class Monotone:
-    """Monotone regression on pairs that are sorted by their `given` distance.
+def _sorted_pairs(targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+    """The known pairs (i, j) with their distances, rising, and their weights or None."""
 
-    Primary ties may be fitted in any order; secondary ties get one value.
-    """
+    def pairs(rows: slice) -> list[np.ndarray]:
+        panel = to_host(targets.panel(rows))[..., : rows.stop]
+        below = np.tri(rows.stop - rows.start, rows.stop, rows.start - 1, dtype=bool)
+        if targets.weighted:
+            below &= panel[1] > 0
+        ends = np.arange(rows.stop, dtype=np.uint32)
+        columns = *np.broadcast_arrays(ends[rows, None], ends), *panel.reshape(-1, *below.shape)
+        return [column[below] for column in columns]
 
-    def __init__(self, given: np.ndarray, weights: np.ndarray | None, ties: str) -> None:
-        self.weights = weights
-        opens = np.r_[True, given[1:] != given[:-1]]
-        self.ties = None if opens.all() else ties
-        if self.ties == "secondary":
-            self.starts = np.flatnonzero(opens)
-            self.sizes = np.diff(self.starts, append=len(given))
-            self.totals = self.sizes if weights is None else np.add.reduceat(weights, self.starts)
-        elif self.ties == "primary":
-            self.tied = np.flatnonzero(~(opens & np.r_[opens[1:], True]))
-            self.group = np.cumsum(opens[self.tied]).astype(np.float64)
-
-    def __call__(self, distances: np.ndarray) -> np.ndarray:
-        weights = self.weights
-        if self.ties is None:
-            return isotonic_regression(distances, weights=weights).x
-        if self.ties == "secondary":
-            sums = np.add.reduceat(
-                distances if weights is None else weights * distances, self.starts
-            )
-            return np.repeat(
-                isotonic_regression(sums / self.totals, weights=self.totals).x, self.sizes
-            )
-        within = distances[self.tied]
-        order = np.arange(len(distances))
-        order[self.tied] = self.tied[np.argsort(self.group + within / (2 * within.max() or 1))]
-        fitted = np.empty_like(distances)
-        fitted[order] = isotonic_regression(
-            distances[order], weights=None if weights is None else weights[order]
-        ).x
-        return fitted
+    found = each(pairs, targets.panels(), targets.place, "pairs")
+    i, j, given, *weights = map(np.concatenate, zip(*found, strict=True))
+    # Sorting is far quicker than argsort, so positions ride in the low bits. Few pairs are close
+    # enough for that to misplace them, and a stable sort is quick on what is nearly sorted.
+    given, low = np.abs(given, dtype=np.float64), (1 << len(given).bit_length()) - 1
+    order = np.sort(given.view(np.int64) & ~low | np.arange(len(given))) & low
+    given = given[order]
+    if (given[1:] < given[:-1]).any():
+        mended = np.argsort(given, kind="stable")
+        given, order = given[mended], order[mended]
+    return i[order], j[order], given, weights[0][order].astype(np.float64) if weights else None
 
 
 class OrdinalStress:
-    """As `MetricStress`. The targets' mean square is held at 1, or all could shrink to nothing."""
+    """As `MetricStress`. The targets' mean square is held at 1, or all could shrink to nothing.
+
+    Primary ties may be fitted in any order, and secondary ties get one value.
+    """
 
     place, dtype, extent = HOST, np.dtype(np.float64), 2.0
 
     def __init__(self, targets: Targets, ties: str) -> None:
-        def pairs(rows: slice) -> tuple[np.ndarray, ...]:
-            panel = to_host(targets.panel(rows))[..., : rows.stop]
-            below = np.tri(rows.stop - rows.start, rows.stop, rows.start - 1, dtype=bool)
-            if targets.weighted:
-                below &= panel[1] > 0
-            i, j = np.nonzero(below)
-            values = (panel[0][below], panel[1][below]) if targets.weighted else (panel[below],)
-            return (i + rows.start).astype(np.uint32), j.astype(np.uint32), *values
-
-        found = each(pairs, targets.panels(), targets.place, "pairs")
-        parts = list(map(np.concatenate, zip(*found, strict=True)))
-        order = np.argsort(parts[2])
-        self.i, self.j, self.given, *weights = (part[order] for part in parts)
-        self.weights = weights[0].astype(np.float64) if weights else None
-        self.step: Any = 1 / targets.n
+        self.n, self.ties = targets.n, ties
+        self.i, self.j, self.given, self.weights = _sorted_pairs(targets)
+        count = len(self.given)
+        self.step: Any = 1 / self.n
         if self.weights is not None:
-            degrees = sum(np.bincount(end, self.weights, targets.n) for end in (self.i, self.j))
+            degrees = sum(np.bincount(end, self.weights, self.n) for end in (self.i, self.j))
             self.step = safe_step(degrees, HOST)
-        self.monotone = Monotone(self.given, self.weights, ties)
-        self.distances, self.measured = np.empty(len(order)), None
-        self.total_weight = len(order) if self.weights is None else self.weights.sum()
-        self.targets = self._normalised(self.given.astype(np.float64))
+        # Computed distances that should tie differ in their last digits.
+        differs = self.given[:-1] < self.given[1:] * (1 - 1e-13)
+        self.bounds = np.flatnonzero(np.r_[True, differs, True])
+        tied = np.flatnonzero(np.diff(self.bounds) > 1)
+        self.runs = self.bounds[tied], self.bounds[tied + 1]
+        cuts = np.linspace(0, count, 2 * -(-count // (2 * _PART)) + 1 if count > _PART else 2)
+        cuts = np.unique(self.bounds[np.searchsorted(self.bounds, cuts.astype(np.int64))]).tolist()
+        self.parts = list(map(slice, cuts[:-1], cuts[1:]))
+        self.distances, self.measured = np.empty(count), None
+        weights = np.ones(count) if self.weights is None else self.weights
+        self._set_targets(self.given, weights, None, normalise=True)
 
-    def _normalised(self, targets: np.ndarray) -> np.ndarray:
-        squares = targets @ (targets if self.weights is None else self.weights * targets)
-        targets *= np.sqrt(self.total_weight / squares) if squares else 1.0
-        return targets
+    def _set_targets(self, levels: Any, weights: Any, sizes: Any, normalise: bool) -> None:
+        if normalise and (squares := (levels * weights) @ levels):
+            levels = levels * np.sqrt(weights.sum() / squares)
+        self.targets = levels if sizes is None else np.repeat(levels, sizes)
 
-    def _measure(self, Y: Any) -> np.ndarray:
+    def _weights(self, part: slice) -> Any:
+        return None if self.weights is None else self.weights[part]
+
+    def _measure(self, Y: np.ndarray, part: slice) -> np.ndarray:
         if Y is not self.measured:
-            pair_distances(Y, self.i, self.j, self.distances)
-            self.measured = Y
-        return self.distances
+            pair_distances(Y, self.i[part], self.j[part], self.distances[part])
+        return self.distances[part]
+
+    def _pool(self, Y: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        distances, weights = self._measure(Y, part), self._weights(part)
+        runs = slice(*np.searchsorted(self.runs[0], (part.start, part.stop)))
+        starts, stops = self.runs[0][runs], self.runs[1][runs]
+        if self.ties == "primary":
+            others = [self.i, self.j, *([] if weights is None else [self.weights])]
+            sort_runs(starts, stops, self.distances, others, self.n)
+        elif len(starts):
+            bounds = self.bounds[slice(*np.searchsorted(self.bounds, (part.start, part.stop + 1)))]
+            at, sizes = bounds[:-1] - part.start, np.diff(bounds)
+            sums = np.add.reduceat(distances if weights is None else weights * distances, at)
+            totals = sizes if weights is None else np.add.reduceat(weights, at)
+            distances = np.repeat(sums / totals, sizes)
+        return pooled(distances, weights, self.n)
 
     def refit(self, Y: np.ndarray, normalise: bool = True) -> bool:
-        fitted = self.monotone(self._measure(Y))
-        self.targets = self._normalised(fitted) if normalise else fitted
+        found = each(lambda part: self._pool(Y, part), self.parts, HOST, "stress")
+        self.measured = Y
+        means, weights, sizes = map(np.concatenate, zip(*found, strict=True))
+        fitted = isotonic_regression(means, weights=weights)
+        starts = fitted.blocks[:-1]
+        sizes = np.add.reduceat(sizes, starts).astype(np.int64)
+        self._set_targets(fitted.x[starts], fitted.weights, sizes, normalise)
         return True
 
     def __call__(self, Y: np.ndarray) -> Fit:
-        out = np.zeros((Y.shape[0] + 2, Y.shape[1]))
-        stress_pairs(Y, self.i, self.j, self._measure(Y), self.targets, self.weights, out)
-        return Fit.of(Y, out)
+        def add(out: np.ndarray, part: slice) -> None:
+            pairs = self.i[part], self.j[part], self._measure(Y, part), self.targets[part]
+            stress_pairs(Y, *pairs, self._weights(part), out)
+
+        totals = fold(add, self.parts, lambda: np.zeros((len(Y) + 2, self.n)), HOST, "stress")
+        self.measured = Y
+        return Fit.of(Y, sum(totals))
 
     def curve(self, knots: int = 2048) -> tuple[np.ndarray, np.ndarray]:
         """Points on the rising function from given distance to target, for new points."""
-        starts = np.flatnonzero(np.r_[True, self.given[1:] != self.given[:-1]])
-        sizes = np.diff(starts, append=len(self.given))
         # Denser among the short distances, which decide where a point lies.
-        at = np.unique((np.linspace(0, 1, knots) ** 2 * (len(starts) - 1)).round().astype(np.int64))
-        x, y = self.given[starts[at]], (np.add.reduceat(self.targets, starts) / sizes)[at]
-        return (np.r_[0, x], np.r_[0, y]) if x[0] > 0 else (x.astype(np.float64), y)
+        at = np.linspace(0, 1, knots) ** 2 * (len(self.bounds) - 2)
+        at = np.unique(at.round().astype(np.int64))
+        starts, stops = self.bounds[at], self.bounds[at + 1]
+        edges = np.stack([starts, stops], axis=1).ravel()[:-1]
+        x, y = self.given[starts], np.add.reduceat(self.targets, edges)[::2] / (stops - starts)
+        return (np.r_[0, x], np.r_[0, y]) if x[0] > 0 else (x, y)

@@ -1,7 +1,7 @@
 """Geodesics: the lengths of shortest paths in a graph, as a source of distances."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,9 @@ class Geodesics(Distances):
     ) -> None:
         super().__init__(len(plan.order), dtype, place)
         self.plan, self.table, self.position = plan, table, np.argsort(plan.order)
-        self.worth_keeping = table is None
+        # A hierarchy's sweep is as quick as reading from memory.
+        self.worth_keeping = table is None and plan.hierarchy is None
+        self.by_column = plan.method == "relax"
         if table is None:
             self.engine = routes.engine(plan, dtype, place)
         else:
@@ -61,17 +63,15 @@ class Geodesics(Distances):
         ):
             solve = partial(self._from_vertices, count=self.n)
             self.table = stack(solve, (self.n,) * 2, self.dtype, self.height, self.place, "paths")
-            self.worth_keeping = False
+            self.worth_keeping, self.height = False, self.n
             self._look_up()
 
     def recipe(self) -> Callable[[Place], Distances] | None:
         return None if self.plan.method == "FW" else partial(Geodesics, self.plan, self.dtype)
 
-    @property
+    @cached_property
     def height(self) -> int:
-        if self.plan.method == "D" or self.table is not None:
-            return min(super().height, self.n)
-        return self.engine.batch
+        return self.engine.batch if self.plan.method == "relax" else super().height
 
     def _from_vertices(self, vertices: Any, count: int) -> Array:
         if self.table is not None:
@@ -95,9 +95,7 @@ class Geodesics(Distances):
         return sp.csr_array((np.zeros(m, self.dtype), starts, np.arange(m + 1)), shape=(m, self.n))
 
     def _panel(self, rows: slice) -> Array:
-        block = self._from_vertices(rows, rows.stop)
-        # It may be a view of a whole tile.
-        return self.place.xp.asarray(block, copy=True) if self.keeping else block
+        return self._from_vertices(rows, rows.stop)
 
     def rows(self, index: Any) -> Array:
         return self.matrix(np.arange(self.n)[index])

@@ -27,7 +27,7 @@ class Points(Distances):
         X = self.X if sp.issparse(self.X) else to_host(self.X)
         return partial(Points, X, self.metric, self.dtype)
 
-    @property
+    @cached_property
     def height(self) -> int:
         # A block reads all the points, so it must be tall enough to use each many times.
         tall = min(self.X.shape[1], 256) * self.n * self.dtype.itemsize

@@ -55,9 +55,11 @@ class Axes:
         eps, squares = float(np.finfo(dtype).eps), self.squares
         rounding = (8 * eps) ** 2 * self.column_squares
         rounding += (
-            self.n * (eps / 2 * np.where(self.column_squares > 0, self.shift / self.unit, 0)) ** 2
+            self.n
+            * (eps / 2 * np.where(self.column_squares > 0, self.shift / self.unit + self.rest, 0))
+            ** 2
         )
-        floor = (16 * _EPS) ** 2 * self.column_squares.sum()
+        floor = (16 * _EPS) ** 2 * (self.column_squares + self.n * self.rest**2).sum()
         if squares[-1] <= rounding.max() + floor:
             noise = to_host(place.put(rounding) @ self.vectors**2) + floor
             squares = np.where(squares > noise, squares, 0.0)
@@ -114,7 +116,7 @@ def _column_pass(Z: Shifted) -> tuple[Array, Callable[..., Axes]]:
 def _weak(top: float, diagonal: Array, Z: Shifted) -> float:
     """The level below which a matrix of products, with this diagonal, is not to be trusted."""
     single = Z.dtype == np.float32 and not Z.sparse
-    return max(_WEAK * top, 2e-3 * float(Z.place.xp.max(diagonal)) if single else 0.0)
+    return max(_WEAK * top, (2e-3 if single else _WEAK) * float(Z.place.xp.max(diagonal)))
 
 
 def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
@@ -124,8 +126,7 @@ def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
 
 def _by_scatter(Z: Shifted, k: int) -> Axes:
     place, xp = Z.place, Z.place.xp
-    height = Z.height(min(4 * Z.d, 2560))
-    C, sums = Z.sums(lambda B: [Z.times(B.T, B), Z.column_sums(B)], height)
+    C, sums = Z.scatter()
     diagonal, rest = xp.asarray(xp.linalg.diagonal(C), copy=True), sums / Z.n
     axes = _moments(Z, sums, diagonal)
     C -= sums[:, None] * rest
@@ -167,7 +168,7 @@ def _by_gram(Z: Shifted, k: int) -> Axes | None:
     place, xp, everything = Z.place, Z.place.xp, slice(0, Z.n)
     if k >= Z.n:
         return None
-    rest, axes = _column_pass(Z)
+    axes = _column_pass(Z)[1]
     blocks = slices(Z.d, block_length(place, 8 * Z.n, max(1 << 19, 8 * Z.n * min(4 * Z.n, 2560))))
 
     def gram(columns: slice) -> list[Array]:

@@ -20,7 +20,8 @@ def project(
     NaN and infinity show in the result, which spares a pass over the data.
     """
     W, shift = place.put(W), mean.astype(data.dtype)
-    shift[skippable(data.values, shift, spread)] = 0
+    # Nothing is squared here, so a larger mean is harmless.
+    shift[skippable(data.values, shift, 16 * spread)] = 0
     rest = place.put((mean.astype(np.float64) - shift) + error)
     with np.errstate(all="ignore"):
         scores = Shifted(data.values, shift, 1.0, data.dtype, place).project(W, rest)

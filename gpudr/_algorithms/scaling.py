@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.dense import by_rows
+from .._kernels.product import multiply_panel, padded_width, squared
 from .._runtime.backend import Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length, require
@@ -24,7 +26,7 @@ class Squares:
 
     def unlifted(self, block: Array) -> Array:
         block = in_units(block, self.unit)
-        return block * (block + 2 * self.shift) if self.shift else block * block
+        return squared.function(block, self.shift) if self.shift else block * block
 
 
 @dataclass(frozen=True)
@@ -81,15 +83,16 @@ class DoubleCentred:
 
     def __call__(self, V: Array) -> Array:
         xp, place, (n, width) = self.xp, self.place, V.shape
-        V = V - xp.mean(V, axis=0)
-        factor = (
-            V if self.row_means is not None else xp.concat([V, place.full((n, 1), 1.0)], axis=1)
+        mean = place.full(n, 1 / n)
+        V = V - mean @ V
+        more = padded_width(width + (self.row_means is None), n, place) - width
+        factor = by_rows(xp.concat([V, place.full((n, more), 1.0)], axis=1) if more else V, place)
+        W = self.source.fold(
+            _multiply, factor.shape, factor, self.squares, stage="eigenvectors", reuse=True
         )
-        arguments = place.put(factor, self.source.dtype), self.squares
-        W = self.source.fold(_multiply, factor.shape, *arguments, stage="eigenvectors", reuse=True)
         if self.row_means is None:
             self.row_means = W[:, width] / n
-        W = W[:, :width] - xp.mean(W[:, :width], axis=0)
+        W = W[:, :width] - mean @ W[:, :width]
         return (W - self.squares.lift * V if self.squares.lift else W) * (-self.sign / 2)
 
     def centred_rows(self, index: np.ndarray | None) -> Array:
@@ -118,27 +121,25 @@ class DoubleCentred:
         if eigen.wants_dense(source.n, k):
             return eigen.dense(self.matrix(), source.dtype, place)
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
-        block = k + (46 if source.n > 25_000 and source.worth_keeping else 14)
-        # Columns of B nearly span its leading eigenvectors; random ones miss no direction.
-        index = rng.permutation(source.n)[: 2 * block - 3]
-        sample = self.centred_rows(index).T
+        spare = 40 if source.n > 25_000 and source.worth_keeping else 8
+        block = padded_width(k + spare, source.n, place)
+        # Columns of B nearly span its leading eigenvectors, and the main directions of many
+        # columns better still. Random vectors miss no direction.
+        width = 2 * block - k - 2
+        sample = self.centred_rows(
+            rng.permutation(source.n)[: max(width, min(source.n // 40, 128))]
+        ).T
+        if sample.shape[1] > width:
+            sample = sample @ xp.linalg.eigh(sample.T @ sample)[1][:, -width:]
         noise = place.put(rng.standard_normal((source.n, k + 1)))
         parts = [sample, noise - xp.mean(noise, axis=0)]
-        start = xp.concat(parts if guess is None else [*parts, guess], axis=1)
+        start = xp.concat(parts if guess is None else [guess, sample[:, 1:], parts[1]], axis=1)
         scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
         return eigen.largest(self, start, k, block, source.dtype, place, scale, only_positive)
 
 
 def _multiply(panel: Array, rows: slice, out: Array, V: Array, squares: Squares) -> None:
-    """Each entry left of the diagonal square also stands for its mirror image."""
-    place = place_of(out)
-    width = block_length(place, (rows.stop - rows.start) * dtype_of(V).itemsize, 1 << 18)
-    mine = V[rows, :]
-    out[rows, :] += squares.unlifted(panel[:, rows]) @ mine
-    for columns in slices(rows.start, max(width, 128)):
-        S = squares.unlifted(panel[:, columns])
-        out[rows, :] += S @ V[columns, :]
-        out[columns, :] += S.T @ mine
+    multiply_panel(in_units(panel, squares.unit), rows, V, out, squares.shift, place_of(out))
 
 
 def plain_squares(source: Distances) -> Squares:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,8 @@ class Fit:
     @classmethod
     def of(cls, Y: Array, out: Array) -> "Fit":
         k, xp = Y.shape[0], place_of(Y).xp
-        twice, norm = to_host(xp.sum(out[k:, :], axis=1)).tolist()
-        return cls(Y, twice / 2, norm, out[:k, :], out[k, :])
+        twice, norm = to_host(xp.sum(out[-2:, :], axis=1)).tolist()
+        return cls(Y, twice / 2, norm, out[:k, :], out[-2, :])
 
 
 class Targets(Distances):
@@ -53,7 +53,7 @@ class Targets(Distances):
         inner = None if self.weights else self.source.recipe()
         return inner and partial(_targets_of, inner, self.sammon)
 
-    @property
+    @cached_property
     def height(self) -> int:
         return self.source.height
 
@@ -106,8 +106,10 @@ class MetricStress:
         return False
 
     def __call__(self, Y: Array) -> Fit:
-        shape = (Y.shape[0] + 2, Y.shape[1])
         cast = self.place.put(Y, self.dtype)
+        if Y.shape[0] == 1:
+            cast = self.place.xp.concat([cast, 0 * cast])
+        shape = cast.shape[0] + 2, cast.shape[1]
         return Fit.of(Y, self.targets.fold(_add_stress, shape, cast, stage="stress", reuse=True))
 
 

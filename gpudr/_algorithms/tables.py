@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.symmetry import quick_strip
 from .._runtime.backend import Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input, check_labels, read_points
@@ -173,7 +174,7 @@ class _Scan:
         """Which triangle is filled, if the other is blank. A full table shows at once."""
         xp = self.xp
         for name, values in (("lower", self.data.values), ("upper", self.data.values.T)):
-            for rows in strips:
+            for rows in (slice(0, 1), *strips):
                 block = xp.triu(self.home.put(values[rows, rows.start :], self.data.dtype), k=1)
                 if xp.any((block != 0) & ~xp.isnan(block)):
                     break
@@ -192,6 +193,8 @@ class _Scan:
 
     def _strip(self, rows: slice, strips: list[slice]) -> tuple[float, float, float]:
         """The largest entry, the most negative one's size, and the largest asymmetry."""
+        if not self.filled and (quick := quick_strip(self.data.values, rows, self.home)):
+            return quick[0], 0.0, quick[1]
         top = low = gap = 0.0
         for columns in strips[: strips.index(rows) + 1]:
             lower, upper = self._pair(rows, columns)
@@ -232,7 +235,7 @@ class _Scan:
         if not self.weights and (wrong := size > math.sqrt(_DOT_PRODUCT_ERROR) * top).any():
             i = int(wrong.argmax())
             raise ValueError(
-                f"{self.data.name} has {diagonal[i]:g} on its diagonal, at {self.data.where(i, i)}, "
+                f"{self.data.name} has {diagonal[i]:g} on its diagonal ({self.data.where(i, i)}), "
                 "but distances are expected, which are zero there. Convert similarities first, "
                 "as with sqrt(2 - 2 * s) for correlations."
             )

@@ -10,7 +10,7 @@ from .._runtime.job import threaded_blas
 
 
 def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array]:
-    """At least the `count` largest eigenvalues of a symmetric matrix, falling, and their vectors."""
+    """At least the `count` largest eigenvalues of a symmetric matrix, falling, with vectors."""
     xp, n = place.xp, A.shape[0]
     with threaded_blas() if n > 1000 else nullcontext():
         if place.is_host and n > 64 and 6 * count < n:

@@ -19,10 +19,15 @@ from .._runtime.backend import Place
 FUSED_PAIRS = 750**2
 WARP = 32
 ROW_BYTES = 512  # of one vertex's lanes on the CPU: eight AVX-512 registers
+VECTORS = 16  # that the CPU's product takes at a time
 
 cuda: Any = None  # cupyx.jit, inside a GPU kernel
-store: Any = None  # these two exist on the CPU alone (see `lanes`)
+# These exist on the CPU alone (see `lanes`).
+store: Any = None
+prefetch: Any = None
 any_less: Any = None
+load_vectors: Any = None
+add_product: Any = None
 
 
 def form(place: Place, pairs: float) -> Literal["portable", "cpu", "gpu"]:

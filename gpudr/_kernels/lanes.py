@@ -1,25 +1,27 @@
-"""The CPU's primitives, among them a row of lanes that stays in vector registers.
+"""The CPU's primitives, among them a run of an array that stays in vector registers.
 
-A loop over lanes would store its running minimum after every edge. As one LLVM vector it is
-split into whatever registers the processor has, and is stored once for each vertex.
+A loop over lanes would store its running result after every step. As one LLVM vector it is
+split into whatever registers the processor has, and is stored once at the end.
 """
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from . import jit
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, jit.ROW_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
 
 
 @register_model(Lanes)
@@ -29,30 +31,54 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    tile = context.make_array(signature.args[0])(context, builder, args[0])
-    vector = context.get_value_type(Lanes(signature.args[0].dtype))
-    return builder.bitcast(builder.gep(tile.data, [args[1]]), vector.as_pointer())
+def _pointer(context: Any, builder: Any, array_type: Any, args: Any, lanes: Lanes) -> Any:
+    array = context.make_array(array_type)(context, builder, args[0])
+    vector = context.get_value_type(lanes)
+    return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
+
+
+def _spread(builder: Any, scalar: Any, like: Any) -> Any:
+    index = ir.IntType(32)
+    first = builder.insert_element(like.type(ir.Undefined), scalar, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, like.type.count)(None))
+
+
+def _loader(count: Callable[[Any], int]) -> Any:
+    @intrinsic
+    def load(typing: Any, array: Any, at: Any) -> Any:
+        lanes = Lanes(array.dtype, count(array.dtype))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_pointer(context, builder, array, args, lanes), align=4)
+
+        return lanes(array, types.int64), emit
+
+    return load
 
 
 @intrinsic
-def load(typing: Any, tile: Any, at: Any) -> Any:
+def _store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=4)
+        builder.store(args[2], _pointer(context, builder, array, args, lanes), align=4)
 
-    return Lanes(tile.dtype)(tile, types.int64), emit
+    return types.none(array, types.int64, lanes), emit
 
 
 @intrinsic
-def store(typing: Any, tile: Any, at: Any, lanes: Any) -> Any:
+def _prefetch(typing: Any, array: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _pointer(context, builder, signature, args), align=4)
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # To read, into the second-level cache, as data.
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), word(0), word(2), word(1)])
 
-    return types.none(tile, types.int64, lanes), emit
+    return types.none(array, types.int64), emit
 
 
 @intrinsic
-def any_less(typing: Any, a: Any, b: Any) -> Any:
+def _any_less(typing: Any, a: Any, b: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(a.count))
         return builder.icmp_unsigned("!=", mask, mask.type(0))
@@ -71,12 +97,18 @@ def _minimum(typing: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def _add(typing: Any, lanes: Any, scalar: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        index = ir.IntType(32)
-        first = builder.insert_element(args[0].type(ir.Undefined), args[1], index(0))
-        everywhere = ir.VectorType(index, lanes.count)(None)
-        return builder.fadd(args[0], builder.shuffle_vector(first, first, everywhere))
+        return builder.fadd(args[0], _spread(builder, args[1], args[0]))
 
     return lanes(lanes, lanes.dtype), emit
+
+
+@intrinsic
+def _add_product(typing: Any, total: Any, lanes: Any, scalar: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.fmul(args[1], _spread(builder, args[2], args[1]), flags=("contract",))
+        return builder.fadd(args[0], product, flags=("contract",))
+
+    return lanes(total, lanes, lanes.dtype), emit
 
 
 # Numba compares the signatures of an overload and its implementation, annotations included.
@@ -88,7 +120,10 @@ PRIMITIVES = {
     "minimum": _minimum,
     "maximum": max,
     "differs": numba.njit(inline="always")(jit.differs),
-    "load": load,
-    "store": store,
-    "any_less": any_less,
+    "load": _loader(lambda dtype: jit.ROW_BYTES * 8 // dtype.bitwidth),
+    "load_vectors": _loader(lambda dtype: jit.VECTORS),
+    "prefetch": _prefetch,
+    "store": _store,
+    "any_less": _any_less,
+    "add_product": _add_product,
 }

@@ -7,6 +7,7 @@ nothing changes, on any graph; `Sweeps` needs a contraction hierarchy and visits
 `seeds` is a CSR matrix with a row for each lane, holding the distances at which it starts.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .jit import (
     gpu_kernel,
     load,
     minimum,
+    prefetch,
     shared,
     store,
 )
@@ -37,10 +39,16 @@ def relaxed(best: Any, tile: Array, at: Any, weight: Any) -> Any:
 
 @shared
 def pulled(
-    tile: Array, width: Any, lane: Any, v: Any, first: Array, tails: Array, weights: Array
+    best: Any,
+    tile: Array,
+    width: Any,
+    lane: Any,
+    v: Any,
+    first: Array,
+    tails: Array,
+    weights: Array,
 ) -> Any:
     """Vertex `v` relaxed over all its edges. The tile is flat, and `width` is 64 bits wide."""
-    best = load(tile, v * width + lane)
     for e in range(first[v], first[v + 1]):
         best = relaxed(best, tile, tails[e] * width + lane, weights[e])
     return best
@@ -84,13 +92,18 @@ class PortableRelaxation:
 # ---- CPU
 
 
-def _cpu_tile(seeds: Any, rows: int, dtype: Any) -> np.ndarray:
-    """Aligned, since a vector that straddles two cache lines loads at half the speed."""
-    raw = np.empty((rows + 1) * ROW_BYTES, np.uint8)
-    tile = raw[-raw.ctypes.data % 64 :][: rows * ROW_BYTES].view(dtype).reshape(rows, -1)
-    tile.fill(np.inf)
-    tile[seeds.indices, _lane_of(seeds)] = seeds.data
-    return tile
+class _Scratch(threading.local):
+    """Each thread's tile, reused because fresh memory is slow: a result lasts until its next."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.raw = n, np.empty(0, np.uint8)
+
+    def tile(self, dtype: Any) -> np.ndarray:
+        if not len(self.raw):
+            self.raw = np.empty((self.n + 2) * ROW_BYTES, np.uint8)
+        # Aligned, since a vector that straddles two cache lines loads at half the speed.
+        aligned = self.raw[-self.raw.ctypes.data % 64 :][: (self.n + 1) * ROW_BYTES]
+        return aligned.view(dtype).reshape(self.n + 1, -1)
 
 
 class Relaxation:
@@ -98,15 +111,17 @@ class Relaxation:
 
     def __init__(self, graph: Any) -> None:
         self.search, self.incoming = Search(graph), edges(graph.T.tocsr())
+        self.scratch = _Scratch(graph.shape[0])
 
     def __call__(self, seeds: Any, count: int) -> Array:
-        n, dtype = self.search.n, self.search.graph.dtype
-        tile = _cpu_tile(seeds, n, dtype)
+        tile = self.scratch.tile(self.search.graph.dtype)[:-1]
+        tile.fill(np.inf)
+        tile[seeds.indices, _lane_of(seeds)] = seeds.data
         order = self.search.settle(seeds.indices, seeds.data)
-        changed, visited = np.zeros(n, np.uint32), np.zeros(n, np.uint32)
-        changed[seeds.indices] = 1
-        news = np.empty(n, np.uint32)
-        _relax_cpu(*self.incoming, order, tile.ravel(), changed, visited, news)
+        active = np.ones(len(tile), np.bool_)
+        graph = *self.incoming, *self.search.edges[:2]
+        while _relax_cpu(*graph, order, tile.ravel(), active):
+            pass  # back in Python, where Ctrl-C is seen
         return tile[:count, : seeds.shape[0]].T
 
 
@@ -115,62 +130,62 @@ def _relax_cpu(
     first: Array,
     tails: Array,
     weights: Array,
+    out_first: Array,
+    heads: Array,
     order: Array,
     tile: Array,
-    changed: Array,
-    visited: Array,
-    news: Array,
-) -> None:
-    """`changed` and `visited` are times: only an edge with news since the last visit is pulled."""
-    width = len(tile) // len(changed)
-    time, last_change = 1, 1
-    while True:
-        for v in order:
-            if time - last_change > len(order):
-                return
-            time += 1
-            count = np.uint64(0)
-            for e in range(first[v], first[v + 1]):
-                news[count] = e
-                count += np.uint64(changed[tails[e]] > visited[v])
-            visited[v] = time
-            if count:
-                best = old = load(tile, v * width)
-                for k in range(count):
-                    best = relaxed(best, tile, tails[news[k]] * width, weights[news[k]])
-                if any_less(best, old):
-                    store(tile, v * width, best)
-                    changed[v] = last_change = time
-        if not len(order):
-            return
+    active: Array,
+) -> bool:
+    """One sweep over the active vertices; whether it changed any."""
+    width, changed = len(tile) // len(active), False
+    for position in range(len(order)):
+        v, soon = order[position], order[min(position + 4, len(order) - 1)]
+        prefetch(tails, first[soon])
+        prefetch(weights, first[soon])
+        if active[v]:
+            active[v] = False
+            old = load(tile, v * width)
+            best = pulled(old, tile, width, 0, v, first, tails, weights)
+            if any_less(best, old):
+                store(tile, v * width, best)
+                changed = True
+                for e in range(out_first[v], out_first[v + 1]):
+                    active[heads[e]] = True
+    return changed
 
 
 class Sweeps:
     """The first `count` vertices need no later one, so a triangle costs half of the matrix."""
 
     def __init__(self, hierarchy: Hierarchy) -> None:
-        self.upward = edges(hierarchy.upward)
+        self.upward, self.scratch = edges(hierarchy.upward), _Scratch(len(hierarchy.order))
 
     def __call__(self, seeds: Any, count: int) -> Array:
-        rows = max(count, seeds.indices.max(initial=0) + 1)
-        tile = _cpu_tile(seeds, rows, self.upward[2].dtype)
-        reached = np.zeros(rows, np.bool_)
+        tile = self.scratch.tile(self.upward[2].dtype)
+        reached = np.zeros(len(tile), np.bool_)
+        tile[-1] = tile[seeds.indices] = np.inf
+        tile[seeds.indices, _lane_of(seeds)] = seeds.data
         reached[seeds.indices] = True
-        _sweep_cpu(*self.upward, tile.ravel(), reached)
+        _sweep_cpu(*self.upward, tile.ravel(), reached, count)
         return tile[:count, : seeds.shape[0]].T
 
 
 @cpu_kernel()
-def _sweep_cpu(first: Array, heads: Array, weights: Array, tile: Array, reached: Array) -> None:
-    width = len(tile) // len(reached)
-    for v in range(len(reached) - 1, -1, -1):
+def _sweep_cpu(
+    first: Array, heads: Array, weights: Array, tile: Array, reached: Array, count: int
+) -> None:
+    """Only rows that are `reached` hold values; the last row, all infinite, stands for the rest."""
+    width, blank = len(tile) // len(reached), len(reached) - 1
+    for v in range(blank - 1, -1, -1):
         if reached[v]:
             for e in range(first[v], first[v + 1]):
-                at = heads[e] * width
-                store(tile, at, relaxed(load(tile, at), tile, v * width, weights[e]))
-                reached[heads[e]] = True
-    for v in range(len(reached)):
-        store(tile, v * width, pulled(tile, width, 0, v, first, heads, weights))
+                u = np.int64(heads[e])
+                old = load(tile, (u if reached[u] else blank) * width)
+                store(tile, u * width, relaxed(old, tile, v * width, weights[e]))
+                reached[u] = True
+    for v in range(count):
+        old = load(tile, (v if reached[v] else blank) * width)
+        store(tile, v * width, pulled(old, tile, width, 0, v, first, heads, weights))
 
 
 # ---- GPU: a thread block owns a batch of 32 lanes, and its warps share the vertices
@@ -261,7 +276,7 @@ def _relax_gpu(
         now, following, waiting = turn % 2, 1 - turn % 2, inf
         for position in range(warp, active, warps):
             v = queue[batch, now, position]
-            best = pulled(tile, width, lane, v, first, tails, weights)
+            best = pulled(tile[v * width + lane], tile, width, lane, v, first, tails, weights)
             news = held[batch, v]
             if best < tile[v * width + lane]:
                 tile[v * width + lane] = best
@@ -362,5 +377,6 @@ def _sweep_gpu(
         for position in range(level_first[level] + warp, level_first[level + 1], warps):
             v = by_level[position]
             if v < rows:
-                tile[v * width + lane] = pulled(tile, width, lane, v, first, heads, weights)
+                at = v * width + lane
+                tile[at] = pulled(tile[at], tile, width, lane, v, first, heads, weights)
         cuda.syncthreads()

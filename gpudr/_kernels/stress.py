@@ -1,6 +1,6 @@
 """One pass over pairs of points that gives the stress and its gradient.
 
-`Y` holds the embedding by coordinate, (k, n). For each point, `out` (k + 2, n) gains half of the
+`Y` holds the embedding by coordinate, (k, n) with k > 1. For each point, `out` (k + 2, n) gains half of the
 gradient, then the sum over its pairs of w (d - δ)², then its share of the sum of w d².
 """
 
@@ -11,11 +11,11 @@ import numpy as np
 from .._runtime.backend import Array, Place, dtype_of
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
-from .jit import cpu_kernel, cuda, form, gpu_kernel, maximum, readonly, shared, sqrt
+from .jit import cpu_kernel, cuda, form, gpu_kernel, maximum, prefetch, readonly, shared, sqrt
 
 TINY = 1e-15  # stands in for the distance of coincident points, whose difference is zero anyway
 
-_CHUNK = 512  # pairs whose temporaries stay in the first-level cache
+_CHUNK = 2056  # columns at a time; not a power of two, at which runs would collide in the cache
 _THREADS = 128
 
 
@@ -34,7 +34,7 @@ def stress_panel(
     kind, dtype = form(place, Y.shape[1] ** 2), dtype_of(Y)
     if kind == "cpu":
         weights = None if weights is None else readonly(weights)
-        work = np.empty((Y.shape[0] + 2, _CHUNK), dtype)
+        work = np.empty((Y.shape[0] + 2) * _CHUNK, dtype)
         constants = dtype.type(1), dtype.type(TINY)
         _stress_cpu(readonly(targets), weights, rows.start, Y, out, work, *constants)
     elif kind == "gpu":
@@ -75,41 +75,51 @@ def _stress_cpu(
     one: float,
     tiny: float,
 ) -> None:
-    """`work` holds a chunk of columns' sums, and last a row of squares that become factors."""
-    k, zero, factor = Y.shape[0], one - one, work[Y.shape[0] + 1]
+    """`work` has a run of _CHUNK for the squares of the axes after two, and then for the columns'
+    stress and forces. In one array at fixed offsets, LLVM sees that they do not overlap.
+    """
+    k, zero, run = Y.shape[0], one - one, np.uint64(_CHUNK)
     stop = start + targets.shape[0]
-    for left in range(0, stop, work.shape[1]):
+    for left in range(0, stop, _CHUNK):
         lo = np.uint64(left)
-        for row in range(k + 1):
-            for j in range(work.shape[1]):
-                work[row, j] = zero
+        for j in range(len(work)):
+            work[j] = zero
         for i in range(max(start, left + 1), stop):
-            width = np.uint64(min(work.shape[1], i - left))
-            for j in range(width):
-                factor[j] = (Y[0, i] - Y[0, lo + j]) * (Y[0, i] - Y[0, lo + j])
-            for axis in range(1, k):
+            width = min(run, np.uint64(i - left))
+            for line in range(left, min(i, left + 512), 8):
+                prefetch(targets, (i + 1 - start) * targets.shape[1] + line)
+            for axis in range(2, k):
                 mine = Y[axis, i]
                 for j in range(width):
-                    factor[j] += (mine - Y[axis, lo + j]) * (mine - Y[axis, lo + j])
-            stress, norm = zero, zero
+                    earlier = work[j] if axis > 2 else zero
+                    work[j] = earlier + (mine - Y[axis, lo + j]) * (mine - Y[axis, lo + j])
+            # Two axes share the loop with the root and the division, which hide their cost.
+            x, y, fx, fy, stress, norm = Y[0, i], Y[1, i], zero, zero, zero, zero
             for j in range(width):
                 weight = one if weights is None else weights[i - start, lo + j]
-                norm += weight * factor[j]
-                term, factor[j] = pair_terms(factor[j], targets[i - start, lo + j], weight, tiny)
-                stress += term
-                work[k, j] += term
+                dx, dy = x - Y[0, lo + j], y - Y[1, lo + j]
+                squared = dx * dx + dy * dy + (work[j] if k > 2 else zero)
+                term, pull = pair_terms(squared, targets[i - start, lo + j], weight, tiny)
+                fx, fy, work[j] = fx + pull * dx, fy + pull * dy, pull
+                stress, norm = stress + term, norm + weight * squared
+                work[run + j] += term
+                work[run + run + j] -= pull * dx
+                work[run + run + run + j] -= pull * dy
+            out[0, i] += fx
+            out[1, i] += fy
             out[k, i] += stress
             out[k + 1, i] += norm
-            for axis in range(k):
-                mine, total = Y[axis, i], zero
+            for axis in range(2, k):
+                mine, total, at = Y[axis, i], zero, np.uint64((axis + 2) * _CHUNK)
                 for j in range(width):
-                    force = factor[j] * (mine - Y[axis, lo + j])
+                    force = work[j] * (mine - Y[axis, lo + j])
                     total += force
-                    work[axis, j] -= force
+                    work[at + j] -= force
                 out[axis, i] += total
         for row in range(k + 1):
-            for j in range(np.uint64(min(work.shape[1], stop - left))):
-                out[row, lo + j] += work[row, j]
+            at = np.uint64((row + 2 if row < k else 1) * _CHUNK)
+            for j in range(min(run, np.uint64(stop - left))):
+                out[row, lo + j] += work[at + j]
 
 
 def _stress_on_gpu(

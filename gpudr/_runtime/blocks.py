@@ -17,6 +17,19 @@ def slices(stop: int, length: int, start: int = 0) -> list[slice]:
     return [slice(at, min(at + length, stop)) for at in range(start, stop, length)]
 
 
+def even_length(n: int, longest: int, place: Place) -> int:
+    """A length that cuts `n` into equal blocks, two for each thread or a multiple of that."""
+    state = current_job.get()
+    turn = 2 * state.threads if state and state.pool and place.is_host and n > 512 else 1
+    return -(-n // (turn * -(-n // (longest * turn))))
+
+
+def dealt(count: int, share: int, shares: int) -> list[int]:
+    """One share of `count` blocks, dealt back and forth from the end, where rows are longest."""
+    turns = (share, 2 * shares - 1 - share)
+    return sorted(at for turn in turns for at in range(count - 1 - turn, -1, -2 * shares))
+
+
 def fold(
     step: Callable[[T, Block], Any],
     blocks: Sequence[Block],
@@ -38,7 +51,7 @@ def fold(
     def run(share: int, report: Callable[[float], None] = lambda done: None) -> T:
         try:
             total = start()
-            for position in range(share, len(blocks), shares):
+            for position in dealt(len(blocks), share, shares):
                 if stop.is_set():
                     break
                 step(total, blocks[position])

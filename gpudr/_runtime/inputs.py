@@ -197,7 +197,7 @@ def _frame(X: Any, name: str) -> Input:
         if not numeric and str(dtype) not in ("object", "Boolean"):
             raise ValueError(
                 f"Column {columns[dtypes.index(dtype)]!r} of {name} has dtype {dtype}, but real "
-                "numbers are needed. Drop or encode it or, if it labels the rows, make it the index."
+                "numbers are needed. Drop or encode it, or make it the index if it names rows."
             )
     names = {str(dtype).lower() for dtype in kinds}
     uniform = len(kinds) == 1 and isinstance(dtypes[0], np.dtype)

@@ -1,0 +1,69 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import array_api_strict
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpudr._kernels import jit
+from gpudr._runtime.backend import gpu_problem, place_of, to_host
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Backend:
+    """Calling it makes an input array; `back` checks a result's kind and returns it as NumPy."""
+
+    name: str
+    make: Any
+
+    def __call__(self, values, dtype=None):
+        return self.make(np.asarray(values, dtype))
+
+    def back(self, result):
+        assert place_of(result) == place_of(self(0.0))
+        return to_host(result)
+
+
+def cupy_or_skip():
+    if problem := gpu_problem():
+        if os.environ.get("GPUDR_REQUIRE_GPU"):
+            pytest.fail(f"A GPU was demanded, but {problem}")
+        pytest.skip("no GPU")
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture(params=["numpy", "numba", "strict", "cupy"])
+def xp(request, monkeypatch):
+    """Every backend. "numba" is NumPy with the fused kernels, which small jobs do not get."""
+    if request.param == "cupy":
+        return Backend("cupy", cupy_or_skip().asarray)
+    if request.param == "strict":
+        device = array_api_strict.Device("device1")
+        return Backend("array_api_strict", lambda a: array_api_strict.asarray(a, device=device))
+    if request.param == "numba":
+        monkeypatch.setattr(jit, "FUSED_PAIRS", 0)
+    return Backend("numpy", np.asarray)
+
+
+@pytest.fixture(scope="session")
+def r_results():
+    path = Path(__file__).parents[2] / "shared" / "reference" / "r_results.json"
+    if not path.exists():
+        pytest.skip("R's results are in ../shared/reference, which is absent")
+    return json.loads(path.read_text())
