@@ -17,6 +17,7 @@ from .._runtime.backend import Place
 
 # Pairs of points from which a compiled loop repays the half second that loading Numba takes.
 FUSED_PAIRS = 750**2
+GPU_KERNELS = True  # off only to measure them against the portable form
 WARP = 32
 ROW_BYTES = 512  # of one vertex's lanes on the CPU: eight AVX-512 registers
 VECTORS = 16  # that the CPU's product takes at a time
@@ -32,7 +33,7 @@ add_product: Any = None
 
 def form(place: Place, pairs: float) -> Literal["portable", "cpu", "gpu"]:
     """The form that a job over so many pairs of points takes."""
-    if place.is_gpu:
+    if place.is_gpu and GPU_KERNELS:
         return "gpu"
     return "cpu" if place.is_host and pairs >= FUSED_PAIRS else "portable"
 
@@ -113,7 +114,11 @@ class Body:
             primitives = {"cuda": jit, "sqrt": cupy.sqrt, "fabs": cupy.absolute}
             for function in (minimum, maximum, differs, load):
                 primitives[function.__name__] = jit.rawkernel(device=True)(function)
-            return jit.rawkernel(device=device)(self.rebound(primitives, lambda body: body.gpu))
+            function = self.rebound(primitives, lambda body: body.gpu)
+            # CuPy reads the source from this line on, and warns of any decorator that it meets.
+            code = function.__code__
+            function.__code__ = code.replace(co_firstlineno=code.co_firstlineno + 1)
+            return jit.rawkernel(device=device)(function)
 
 
 @cache
@@ -135,7 +140,8 @@ class CpuKernel(Body):
     def compiled(self) -> Any:
         import numba
 
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | self.options
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        options |= self.options
         try:
             return numba.njit(cache=True, **options)(self._for_cpu())
         except RuntimeError:  # no cache folder is writable
@@ -153,7 +159,11 @@ class GpuKernel(Body):
         return self._for_gpu(device=False)
 
     def __call__(self, blocks: int, threads: int, *args: Any) -> None:
-        self.compiled((int(blocks),), (int(threads),), args)
+        if blocks:  # CUDA refuses an empty grid
+            self.launch(int(blocks), int(threads), args)
+
+    def launch(self, blocks: int, threads: int, args: tuple[Any, ...]) -> None:
+        self.compiled((blocks,), (threads,), args)
 
 
 def shared(function: Callable[..., Any]) -> Any:

@@ -30,6 +30,7 @@ from .jit import (
 from .search import Search, edges
 
 GPU_THREADS = 512
+_FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
 
 
 @shared
@@ -210,13 +211,20 @@ def _gpu_tile(seeds: Any, rows: int, dtype: Any, place: Place) -> tuple[Array, A
     return tile, seeded
 
 
+def _usual_length(weights: np.ndarray) -> float:
+    """The mean of the positive weights, unmoved by a few long bridges."""
+    if not len(weights := weights[weights > 0]):
+        return 0.0
+    return np.minimum(weights, np.quantile(weights, 0.9)).mean(dtype=np.float64)
+
+
 class GpuRelaxation:
-    """A frontier of active vertices, which advances by about one edge's length in each round."""
+    """A frontier of active vertices, of which those within a few edges of its rear move on."""
 
     def __init__(self, graph: Any, place: Place) -> None:
         self.place, self.n, self.dtype = place, graph.shape[0], graph.dtype
         self.graph = (*_gpu_edges(graph.T.tocsr(), place), *_gpu_edges(graph, place)[:2])
-        self.advance = graph.dtype.type(2 * graph.data.sum() / max(graph.nnz, 1))
+        self.depth = graph.dtype.type(_FRONTIER_EDGES * _usual_length(graph.data))
 
     def __call__(self, seeds: Any, count: int) -> Array:
         place = self.place
@@ -232,7 +240,7 @@ class GpuRelaxation:
             place.empty((batches, 2, self.n), np.int32),
             place.full((batches, self.n), np.inf, self.dtype),
             place.full((batches, GPU_THREADS // WARP), np.inf, self.dtype),
-            self.advance,
+            self.depth,
             self.dtype.type(np.inf),
         )
         return tile[:count, : seeds.shape[0]].T
@@ -250,8 +258,8 @@ def _relax_gpu(
     stamp: Array,
     queue: Array,
     held: Array,
-    nearest: Array,
-    advance: Any,
+    rears: Array,
+    depth: Any,
     inf: Any,
 ) -> None:
     # `stamp` is the round for which a vertex was last queued. `held` is the least distance that
@@ -271,9 +279,9 @@ def _relax_gpu(
             queue[batch, 1, cuda.atomic_add(size, 1, 1)] = seed
             held[batch, seed] = 0
     cuda.syncthreads()
-    turn, bound, active = 1, advance, size[1]
+    turn, bound, active = 1, depth, size[1]
     while active > 0:
-        now, following, waiting = turn % 2, 1 - turn % 2, inf
+        now, following, rear = turn % 2, 1 - turn % 2, inf
         for position in range(warp, active, warps):
             v = queue[batch, now, position]
             best = pulled(tile[v * width + lane], tile, width, lane, v, first, tails, weights)
@@ -283,6 +291,7 @@ def _relax_gpu(
                 news = minimum(news, best)
             for step in range(5):
                 news = minimum(news, cuda.shfl_xor_sync(0xFFFFFFFF, news, 1 << step))
+            rear = minimum(rear, news)
             if news <= bound and news < inf:
                 for e in range(out_first[v] + member, out_first[v + 1], np.int64(32)):
                     if cuda.atomic_exch(stamp, (batch, heads[e]), turn + 1) != turn + 1:
@@ -293,15 +302,14 @@ def _relax_gpu(
                 held[batch, v] = news
                 if news < inf and cuda.atomic_exch(stamp, (batch, v), turn + 1) != turn + 1:
                     queue[batch, following, cuda.atomic_add(size, following, 1)] = v
-            waiting = minimum(waiting, news)
         if member == 0:
-            nearest[batch, warp] = waiting
+            rears[batch, warp] = rear
         cuda.syncthreads()
         active = size[following]
         for other in range(warps):
-            waiting = minimum(waiting, nearest[batch, other])
-        # Jump over a gap, such as one long edge between two clusters.
-        bound = waiting if bound + advance < waiting and waiting < inf else bound + advance
+            rear = minimum(rear, rears[batch, other])
+        # Tied to the rear, the bound neither outruns a slow frontier nor crawls along a long edge.
+        bound = rear + depth
         if thread == 0:
             size[now] = 0
         turn += 1

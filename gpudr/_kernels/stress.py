@@ -1,7 +1,7 @@
 """One pass over pairs of points that gives the stress and its gradient.
 
-`Y` holds the embedding by coordinate, (k, n) with k > 1. For each point, `out` (k + 2, n) gains half of the
-gradient, then the sum over its pairs of w (d - δ)², then its share of the sum of w d².
+`Y` holds the embedding by coordinate, (k, n) with k > 1. For each point, `out` (k + 2, n) gains
+half of the gradient, then the sum over its pairs of w (d - δ)², then its share of the sum of w d².
 """
 
 from typing import Any
@@ -11,12 +11,13 @@ import numpy as np
 from .._runtime.backend import Array, Place, dtype_of
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
-from .jit import cpu_kernel, cuda, form, gpu_kernel, maximum, prefetch, readonly, shared, sqrt
+from .jit import WARP, cpu_kernel, cuda, form, gpu_kernel, maximum, prefetch, readonly, shared, sqrt
 
 TINY = 1e-15  # stands in for the distance of coincident points, whose difference is zero anyway
 
 _CHUNK = 2056  # columns at a time; not a power of two, at which runs would collide in the cache
 _THREADS = 128
+_RUN = 256  # pairs that a GPU thread sums: few enough for float32
 
 
 @shared
@@ -130,7 +131,7 @@ def _stress_on_gpu(
     height = rows.stop - rows.start
     for by_row, points, others in ((True, rows, rows.stop), (False, slice(0, rows.stop), height)):
         count = points.stop - points.start
-        parts = 32 * -(-others // (32 * 256)) if by_row else -(-others // 256)
+        parts = WARP * -(-others // (WARP * _RUN)) if by_row else -(-others // _RUN)
         partial = place.empty((k + 2, count * parts), dtype)
         for axis in range(0, k, 2):  # there are no local arrays, so two coordinates at a time
             _stress_gpu(

@@ -1,0 +1,326 @@
+"""Whole calls on a GPU, warm and with the input on the device, beside their floors and peers.
+
+A floor is the time of a job's unavoidable traffic or arithmetic, whichever is longer, at the rates
+measured at the start. A peer runs at a size that it can finish, and gpudr runs again at that size.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import sklearn
+from common import arguments, difference, fashion, header, roll, row, seconds, timed, versions
+from sklearn import decomposition, manifold, metrics
+
+import gpudr
+from gpudr._algorithms.given import read_given
+from gpudr._algorithms.stress import MetricStress, Targets
+from gpudr._kernels import jit
+from gpudr._runtime.backend import HOST, gpu_problem, place_of, to_host
+from gpudr._runtime.job import job_at
+
+DTYPES = ("float32", "float64")
+
+
+class Bench:
+    """The device, the data on it, and its clock."""
+
+    def __init__(self, args):
+        self.scale, self.folder, self.large = args.scale, args.fashion, args.large
+        self.place, self.name = HOST, "NumPy: a rehearsal, which says nothing of any GPU"
+        if not args.rehearse:
+            if problem := gpu_problem():
+                raise SystemExit(f"{problem}.")
+            import cupy
+
+            self.place = place_of(cupy.empty(0))
+            card = cupy.cuda.runtime.getDeviceProperties(self.place.device.id)["name"].decode()
+            self.name = f"{card}, CuPy {cupy.__version__}"
+
+    def sized(self, n):
+        return max(200, round(n * self.scale))
+
+    def timed(self, call, **options):
+        def whole():
+            result = call()
+            if self.place.is_gpu:
+                self.place.device.synchronize()
+            return result
+
+        return timed(whole, budget=min(1.0, 2 * self.scale), **options)
+
+    def rates(self):
+        """Bytes read plus written in a second, and operations in a second for each dtype."""
+        source = self.place.full(self.sized(1 << 28), 1.0)
+        copy = partial(self.place.xp.copyto, self.place.empty(source.shape), source)
+        rates = {"bytes": 2 * source.nbytes / self.timed(copy)[0]}
+        side = self.sized(8192)
+        for dtype in DTYPES:
+            A = self.normal((side, side), dtype)
+            rates[dtype] = 2 * side**3 / self.timed(lambda A=A: A @ A)[0]
+        return rates
+
+    def normal(self, shape, dtype, seed=0):
+        return self.place.xp.random.default_rng(seed).standard_normal(shape, dtype=dtype)
+
+    def roll(self, n, dtype):
+        return self.place.put(roll(n), dtype)
+
+    def images(self, n, dtype):
+        """Without Fashion-MNIST, a noisy curved sheet of 12 dimensions in 784."""
+        if self.folder:
+            return self.place.put(fashion(self.folder, n), dtype)
+        sheet = self.normal((n, 12), dtype) * self.place.put(0.85 ** np.arange(12), dtype)
+        curved = self.place.xp.tanh(sheet @ self.normal((12, 784), dtype, 1) / 2)
+        return curved + self.normal((n, 784), dtype, 2) / 20
+
+    def table(self, n, dtype):
+        return gpudr.pairwise_distances(self.images(n, dtype))
+
+    def tall(self, n, dtype):
+        X = self.normal((n, 1000), dtype)
+        X *= self.place.put(np.arange(1, 1001) ** -0.5, dtype)
+        X += 1
+        return X
+
+
+# A job's `ours` and `peer` take the input and return the call to time, which returns a model.
+
+
+def fitting(make):
+    def prepare(X):
+        def call():
+            model = make()
+            model.result = model.fit_transform(X)
+            return model
+
+        return call
+
+    return prepare
+
+
+@dataclass
+class Pass:
+    stress_: float
+
+
+def embedding_for(D):
+    return np.random.default_rng(0).normal(size=(len(D), 2)).astype(D.dtype)
+
+
+def stress_pass(D):
+    place = place_of(D)
+    stress = MetricStress(Targets(read_given(D, "precomputed", None).source(place), None, False))
+    Y = place.put(embedding_for(D).T.copy(), np.float64)
+
+    def call():
+        with job_at(place, math.inf):
+            return Pass(stress(Y).stress)
+
+    return call
+
+
+def peer_stress_pass(D):
+    """The stress alone, where gpudr's pass also gives its gradient."""
+    Y = embedding_for(D)
+    return lambda: Pass(((metrics.euclidean_distances(Y) - D) ** 2).sum(dtype=float) / 2)
+
+
+def map_gap(ours, theirs):
+    """Up to the sign of each axis, which rounding can decide."""
+    ours, theirs = to_host(ours.result), to_host(theirs.result)
+    return difference(ours * np.sign((ours * theirs).sum(axis=0)), theirs)
+
+
+def stress_gap(ours, theirs):
+    return abs(float(ours.stress_) / float(theirs.stress_) - 1)
+
+
+def stress_excess(ours, theirs):
+    """Solvers may stop at different points, and a lower stress is no fault."""
+    return max(0.0, float(ours.stress_) / float(theirs.stress_) - 1)
+
+
+@dataclass
+class Job:
+    name: str
+    sizes: tuple[int, int, int]  # its own, the portable form's and scikit-learn's
+    data: Callable
+    ours: Callable
+    peer: Callable
+    gap: Callable
+    cost: Callable  # from n and the model: entries moved, and operations in matrix products
+    product_dtype: str | None = None  # if not that of the data
+    tolerance: float = 1e-3
+
+
+def jobs(bench):
+    def both(ours, theirs, **options):
+        return fitting(partial(ours, **options)), fitting(partial(theirs, **options))
+
+    isomap = *both(gpudr.Isomap, manifold.Isomap, n_neighbors=10, n_jobs=-1), map_gap
+    mds = *both(gpudr.MDS, manifold.MDS, init="classical_mds", n_init=1), stress_excess
+    classical = *both(gpudr.ClassicalMDS, manifold.ClassicalMDS, metric="precomputed"), map_gap
+    pca = *both(gpudr.PCA, decomposition.PCA, n_components=10), map_gap
+    images = "Fashion-MNIST" if bench.folder else "784 synthetic features"
+
+    def triangle(n, model):
+        return n * n / 2, 0
+
+    def matrix(n, model):
+        return n * n, 0
+
+    if bench.large:
+        return [Job("Isomap, Swiss roll", (1_000_000, 0, 0), bench.roll, *isomap, triangle)]
+    return [
+        Job("Isomap, Swiss roll", (100_000, 10_000, 10_000), bench.roll, *isomap, triangle),
+        Job(
+            f"Isomap, {images}",
+            (70_000, 5000, 5000),
+            bench.images,
+            *isomap,
+            lambda n, model: (n * n / 2, n * n * 784),
+            product_dtype="float32",
+        ),
+        Job(
+            f"metric MDS, {images}",
+            (50_000, 5000, 2000),
+            bench.images,
+            *mds,
+            lambda n, model: (model.n_iter_ * n * n / 2, n * n * 784),
+        ),
+        Job(
+            "stress pass, stored matrix",
+            (50_000, 20_000, 10_000),
+            bench.table,
+            *(stress_pass, peer_stress_pass, stress_gap, matrix),
+        ),
+        Job("classical MDS, precomputed", (50_000, 50_000, 4000), bench.table, *classical, matrix),
+        Job(
+            "PCA, 1,000 features, 10 components",
+            (1_000_000, 1_000_000, 200_000),
+            bench.tall,
+            *pca,
+            lambda n, model: (2 * n * 1000, n * 1000**2),
+            tolerance=1e-2,  # scikit-learn squares float32 data before it centres it
+        ),
+    ]
+
+
+def portable(job, X):
+    call = job.ours(X)
+
+    def without_kernels():
+        with mock.patch.object(jit, "GPU_KERNELS", False):
+            return call()
+
+    return without_kernels
+
+
+def on_cpus(job, X):
+    return job.peer(to_host(X))
+
+
+def on_device(job, X):
+    def call():
+        with (
+            mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"),
+            sklearn.config_context(array_api_dispatch=True),
+        ):
+            return job.peer(X)()
+
+    return call
+
+
+def table(bench, only, dtypes):
+    """Prints it, and returns whether all answers agreed."""
+    rates, agreed = bench.rates(), []
+    products = ", ".join(f"{rates[dtype] / 1e12:.3g} TFLOP/s in {dtype}" for dtype in DTYPES)
+    print(f"Copy: {rates['bytes'] / 1e9:.4g} GB/s, read plus written. Product: {products}.\n")
+
+    def beside(job, dtype, n, rival):
+        X = job.data(bench.sized(n), dtype)
+        ours, model = bench.timed(job.ours(X))
+        theirs, other = bench.timed(rival(job, X), warm=rival is not on_cpus)
+        gap = job.gap(model, other)
+        agreed.append(gap <= job.tolerance)
+        verdict = f"{'within' if agreed[-1] else 'DISAGREES by'} {gap:.0e}"
+        return f"n={len(X):,}: {seconds(theirs)} against {seconds(ours)}, {verdict}"
+
+    def alone(job, dtype, n):
+        job.ours(job.data(min(n, 5000), dtype))()  # compiles the kernels, if the job runs only once
+        time, model = bench.timed(job.ours(job.data(n, dtype)), warm=not bench.large)
+        entries, operations = job.cost(n, model)
+        floor = max(
+            entries * np.dtype(dtype).itemsize / rates["bytes"],
+            operations / rates[job.product_dtype or dtype],
+        )
+        return seconds(time), seconds(floor), f"{time / floor:.3g}"
+
+    rivals = "portable form", "scikit-learn on the CPUs", "scikit-learn on the same array"
+    header("job", "dtype", "n", "gpudr", "floor", "ratio to floor", *rivals)
+    for job in jobs(bench):
+        for dtype in dtypes if only in job.name else ():
+            n, *sizes = job.sizes
+            sizes.append(n if job.name.startswith("PCA") else 0)
+            own = alone(job, dtype, bench.sized(n))
+            others = [
+                beside(job, dtype, size, rival) if size else "not run"
+                for size, rival in zip(sizes, (portable, on_cpus, on_device), strict=True)
+            ]
+            row(job.name, dtype, f"{bench.sized(n):,}", *own, *others)
+    return all(agreed)
+
+
+def crossover(bench, only, dtypes):
+    """Host input under both backends, with the `work` that GPU_CROSSOVER is compared with."""
+
+    def work_of(call):
+        with mock.patch("gpudr._runtime.job.choose_place", return_value=HOST) as choose:
+            call()
+        return choose.call_args_list[0].args[2]
+
+    series = [
+        ("Isomap, Swiss roll", bench.roll, partial(gpudr.Isomap, n_neighbors=10), 250),
+        ("Isomap, 784 features", bench.images, partial(gpudr.Isomap, n_neighbors=10), 250),
+        ("metric MDS", bench.images, gpudr.MDS, 125),
+        ("classical MDS", bench.table, partial(gpudr.ClassicalMDS, metric="precomputed"), 250),
+        ("PCA", bench.tall, partial(gpudr.PCA, 10), 1000),
+    ]
+    header("job", "dtype", "n", "work", "numpy", bench.place.name)
+    verdicts = []
+    for name, data, make, first in series:
+        for dtype in dtypes if only in name else ():
+            since = None
+            for n in sorted({bench.sized(first << step) for step in range(7)}):
+                X = to_host(data(n, dtype))
+                calls = [fitting(partial(make, backend=b))(X) for b in ("numpy", bench.place.name)]
+                cpu, gpu = (bench.timed(call)[0] for call in calls)
+                work = work_of(calls[0])
+                row(name, dtype, f"{n:,}", f"{work:.1e}", seconds(cpu), seconds(gpu))
+                since = (since or f"from n={n:,}, work {work:.1e}") if gpu < cpu else None
+                if cpu > 2 and since:
+                    break
+            verdicts.append(f"{name}, {dtype}: the second wins {since or 'at no size measured'}.")
+    print("", *verdicts, sep="\n")
+    return True
+
+
+if __name__ == "__main__":
+    args = arguments(
+        __doc__,
+        ("--crossover", {"action": "store_true", "help": "find where host input gains from a GPU"}),
+        ("--large", {"action": "store_true", "help": "only Isomap of a million points, once"}),
+        ("--scale", {"type": float, "default": 1.0, "help": "multiply every n by this"}),
+        ("--dtype", {"choices": DTYPES, "help": "only this one"}),
+        ("--rehearse", {"action": "store_true", "help": "try this script out on NumPy"}),
+    )
+    bench = Bench(args)
+    print(bench.name, versions(), sep="\n")
+    run = crossover if args.crossover else table
+    if not run(bench, args.only, [args.dtype] if args.dtype else DTYPES):
+        raise SystemExit("Some answers disagree.")

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Everything that needs a GPU: benchmarks/gpu.sh [STEP...] [-- options for gpu.py]
+#
+#   kernels     each kernel, streams, PyTorch, out of memory, 64-bit offsets
+#   tests       the whole suite, with the GPU demanded
+#   memcheck    the kernels under compute-sanitizer
+#   racecheck   likewise; it watches shared memory only
+#   float32     the benchmark, without its million-point Isomap
+#   float64     likewise
+#   large       that Isomap, in float32
+#   large64     and in float64
+#   crossover   the size from which host input gains
+#
+# With no step it runs them all, and goes on after a failure. PYTHON names the interpreter, and
+# OUT a folder for one log a step.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+python=${PYTHON:-python}
+export GPUDR_REQUIRE_GPU=1 GPUDR_REQUIRE_NVRTC=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
+
+steps=()
+while (($#)) && [[ $1 != -- ]]; do
+    steps+=("$1")
+    shift
+done
+options=("${@:2}")
+((${#steps[@]})) || steps=(kernels tests memcheck racecheck float32 float64 large large64 crossover)
+
+sanitize() {
+    # Without CuPy's pool, an overrun cannot land in a neighbouring array and pass unseen.
+    # API errors are left out because CUDA's libraries provoke and handle some themselves.
+    compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
+        --kernel-name kns=_gpu "$python" -c '
+import sys, cupy, pytest
+cupy.cuda.set_allocator(None)
+sys.exit(pytest.main(sys.argv[1:]))' -q tests/test_gpu_kernels.py \
+        -k "hardware and not beyond_32_bits and not out_of_memory and not torch"
+}
+
+benchmark() {
+    "$python" benchmarks/gpu.py "$@" "${options[@]}"
+}
+
+run() {
+    case $1 in
+        kernels) "$python" -m pytest -q tests/test_gpu_kernels.py -k hardware ;;
+        tests) "$python" -m pytest -q -n 4 ;;
+        memcheck | racecheck) sanitize "$1" ;;
+        float32 | float64) benchmark --dtype "$1" ;;
+        large) benchmark --large --dtype float32 ;;
+        large64) benchmark --large --dtype float64 ;;
+        crossover) benchmark --crossover ;;
+        *) echo "There is no step '$1'. The top of $0 lists them." && return 2 ;;
+    esac
+}
+
+failed=()
+for step in "${steps[@]}"; do
+    echo "==== $step"
+    log=/dev/null
+    [[ -z ${OUT:-} ]] || { mkdir -p "$OUT" && log=$OUT/$step.log; }
+    run "$step" 2>&1 | tee "$log" || failed+=("$step")
+done
+((${#failed[@]} == 0)) || { echo "Failed: ${failed[*]}" && exit 1; }
