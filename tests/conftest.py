@@ -8,6 +8,7 @@ import array_api_strict
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from gpudr._kernels import jit
 from gpudr._runtime.backend import gpu_problem, place_of, to_host
@@ -21,6 +22,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_blas_thread_in_each_worker():
+    """Parallel test processes already fill the cores, and BLAS's threads would spin on them."""
+    with threadpool_limits(1 if "PYTEST_XDIST_WORKER" in os.environ else None, "blas"):
+        yield
 
 
 @dataclass

@@ -63,7 +63,8 @@ class Shifted:
         self, step: Callable[[Array], list[Array]], height: int, dtype: Any = None
     ) -> list[Array]:
         """The float64 sums, over row blocks, of the arrays that `step` returns."""
-        return self.total(lambda rows: step(self.block(rows, dtype=dtype)), slices(self.n, height))
+        blocks = slices(self.n, min(height, 1 << 16))  # longer float32 sums lose digits
+        return self.total(lambda rows: step(self.block(rows, dtype=dtype)), blocks)
 
     def total(self, terms: Callable[[slice], list[Array]], blocks: list[slice]) -> list[Array]:
         def add(totals: list[Array], block: slice) -> None:
@@ -92,7 +93,7 @@ class Shifted:
         """(Z - rest) V, for float64 `V` and `rest`."""
         place, dtype = self.place, dtype or self.dtype
         offset, V = place.put(rest @ V, dtype), by_rows(place.put(V, dtype), place)
-        height = min(self.n, self.height(min(4 * V.shape[1], 512)))
+        height = min(self.n or 1, self.height(min(4 * V.shape[1], 512)))
         offsets = offset + place.zeros((height, 1), dtype)  # NumPy broadcasts short rows slowly
 
         def scores(rows: slice) -> Array:

@@ -59,15 +59,11 @@ def _smacof(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
 
 def _lbfgs(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
     """Quasi-Newton steps on top of the safe step, which stands in whenever stress would rise."""
-    xp, step = objective.place.xp, objective.step
+    xp, step, evaluate = objective.place.xp, objective.step, objective.best
     history: deque[tuple[Array, Array, float]] = deque(maxlen=10)
 
     def flat(a: Array) -> Array:
         return xp.reshape(a, (-1,))
-
-    def evaluate(Y: Array) -> Fit:
-        objective.refit(Y)
-        return objective(Y)
 
     def direction(gradient: Array) -> Array:
         q, shares = flat(gradient), []

@@ -67,7 +67,8 @@ def read_edges(data: Input, zero_is_edge: bool) -> Edges:
 
 def as_matrix(edges: Edges, shape: tuple[int, int], dtype: Any) -> Any:
     """No edge may occur twice."""
-    return sp.csr_array((edges.lengths.astype(dtype), edges[:2]), shape=shape)
+    ends = edges.tails.astype(np.int32), edges.heads.astype(np.int32)
+    return sp.csr_array((edges.lengths.astype(dtype, copy=False), ends), shape=shape)
 
 
 def undirected(edges: Edges, n: int, dtype: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._runtime.backend import HOST, Array
-from .._runtime.blocks import slices, stack
+from .._runtime.blocks import each, slices
 from .._runtime.cluster import stays_local
 from .._runtime.job import progress
 from .._runtime.memory import block_length, fits, require
@@ -98,17 +98,20 @@ def scale(
 def _triangulate(
     landmarks: Landmarks, table: Table, k: int, rng: np.random.RandomState, squares: Squares
 ) -> Scaling:
-    """The result is turned to its own principal axes, where the exact one lies too."""
+    """The landmarks' main axes are not quite those of all the points. So a few more are
+    triangulated, as many as the landmarks fix well, and the points then choose their own.
+    """
     place, xp, n = landmarks.place, landmarks.place.xp, landmarks.source.n
-    few = classical(table, k, rng, squares)
-    gower, Y = few.gower, place.zeros((n, k))
+    wide = k + min(8, table.n // 16)
+    few = classical(table, wide, rng, squares)
+    gower, Y = few.gower, place.zeros((n, wide))
     for run, rows in landmarks:
 
-        def part(points: slice, run: slice = run, rows: Array = rows) -> Array:
-            return gower.part(rows[:, points].T, gower.weights[run, :], place)
+        def add(points: slice, run: slice = run, rows: Array = rows, Y: Array = Y) -> None:
+            Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :], place)
 
-        Y += stack(
-            part, (n, k), np.float64, block_length(place, 8 * rows.shape[0]), place, "triangulation"
+        each(
+            add, slices(n, block_length(place, 8 * (rows.shape[0] + wide))), place, "triangulation"
         )
     mean = xp.mean(Y, axis=0)
     Y = in_units(Y - mean, squares.unit)
@@ -119,6 +122,8 @@ def _triangulate(
     return replace(
         few,
         embedding=Y * squares.unit,
-        eigenvalues=values * squares.unit * squares.unit,
+        eigenvalues=values[:k] * squares.unit * squares.unit,
+        shares=few.shares[:k],
         gower=Gower(gower.weights @ turn, -(mean @ turn), squares),
+        lacking=max(0, few.lacking - (wide - k)),
     )

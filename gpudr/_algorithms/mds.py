@@ -67,8 +67,6 @@ def minimise(
         if ties:
             objective.refit(fit.Y)
             placing["curve"], unit = objective.curve(), 1.0
-            objective.refit(fit.Y, normalise=False)
-            fit = objective(fit.Y) if solver == "lbfgs" else fit  # Kruskal's; SMACOF keeps its own
         stress = reported_stress(fit, normalized, unit, targets.weight_unit)
         if targets.sammon and not normalized:  # over the sum of w δ², a collapsed map's stress
             stress = fit.stress / (objective(0 * fit.Y).stress or 1.0)

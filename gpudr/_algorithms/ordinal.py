@@ -3,6 +3,7 @@
 Sorting and isotonic regression are serial by nature, so this runs on the host.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,14 @@ class OrdinalStress:
         cuts = np.linspace(0, count, 2 * -(-count // (2 * _PART)) + 1 if count > _PART else 2)
         cuts = np.unique(self.bounds[np.searchsorted(self.bounds, cuts.astype(np.int64))]).tolist()
         self.parts = list(map(slice, cuts[:-1], cuts[1:]))
-        self.distances, self.measured = np.empty(count), None
+        self.distances = np.empty(count)
+        self.measured: np.ndarray | None = None  # the embedding whose distances those are
         weights = np.ones(count) if self.weights is None else self.weights
-        self._set_targets(self.given, weights, None, normalise=True)
+        self.total_weight = float(weights.sum())
+        self.targets = self.given * self._normaliser(float((self.given * weights) @ self.given))
 
-    def _set_targets(self, levels: Any, weights: Any, sizes: Any, normalise: bool) -> None:
-        if normalise and (squares := (levels * weights) @ levels):
-            levels = levels * np.sqrt(weights.sum() / squares)
-        self.targets = levels if sizes is None else np.repeat(levels, sizes)
+    def _normaliser(self, squares: float) -> float:
+        return math.sqrt(self.total_weight / squares) if squares else 1.0
 
     def _weights(self, part: slice) -> Any:
         return None if self.weights is None else self.weights[part]
@@ -90,8 +91,10 @@ class OrdinalStress:
             pair_distances(Y, self.i[part], self.j[part], self.distances[part])
         return self.distances[part]
 
-    def _pool(self, Y: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _pool(self, Y: np.ndarray, part: slice) -> tuple[np.ndarray, ...]:
         distances, weights = self._measure(Y, part), self._weights(part)
+        weighted = distances if weights is None else weights * distances
+        norm = weighted @ distances
         runs = slice(*np.searchsorted(self.runs[0], (part.start, part.stop)))
         starts, stops = self.runs[0][runs], self.runs[1][runs]
         if self.ties == "primary":
@@ -100,20 +103,39 @@ class OrdinalStress:
         elif len(starts):
             bounds = self.bounds[slice(*np.searchsorted(self.bounds, (part.start, part.stop + 1)))]
             at, sizes = bounds[:-1] - part.start, np.diff(bounds)
-            sums = np.add.reduceat(distances if weights is None else weights * distances, at)
             totals = sizes if weights is None else np.add.reduceat(weights, at)
-            distances = np.repeat(sums / totals, sizes)
-        return pooled(distances, weights, self.n)
+            distances = np.repeat(np.add.reduceat(weighted, at) / totals, sizes)
+        return *pooled(distances, weights, self.n), np.array([norm])
 
-    def refit(self, Y: np.ndarray, normalise: bool = True) -> bool:
+    def _regress(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, float]:
+        """The monotone fit as levels and their lengths; its sum of squares, and the distances'."""
         found = each(lambda part: self._pool(Y, part), self.parts, HOST, "stress")
         self.measured = Y
-        means, weights, sizes = map(np.concatenate, zip(*found, strict=True))
+        means, weights, sizes, norms = map(np.concatenate, zip(*found, strict=True))
         fitted = isotonic_regression(means, weights=weights)
-        starts = fitted.blocks[:-1]
+        levels = fitted.x[starts := fitted.blocks[:-1]]
         sizes = np.add.reduceat(sizes, starts).astype(np.int64)
-        self._set_targets(fitted.x[starts], fitted.weights, sizes, normalise)
+        return levels, sizes, float((levels * fitted.weights) @ levels), float(norms.sum())
+
+    def refit(self, Y: np.ndarray, normalise: bool = True) -> bool:
+        levels, sizes, squares, _ = self._regress(Y)
+        self.targets = np.repeat(levels * (self._normaliser(squares) if normalise else 1), sizes)
         return True
+
+    def best(self, Y: np.ndarray) -> Fit:
+        """With the best targets and size, where stress over `total_weight` is Kruskal's, squared."""
+        levels, sizes, squares, norm = self._regress(Y)
+        size = math.sqrt(self.total_weight * squares) / norm if squares else 1.0
+        # Scaling the targets down costs less than scaling the distances up.
+        self.targets = np.repeat(levels * (self._normaliser(squares) / size), sizes)
+        fit, area = self(Y), size * size
+        return Fit(
+            size * Y,
+            area * fit.stress,
+            self.total_weight,
+            size * fit.gradient,
+            area * fit.per_point,
+        )
 
     def __call__(self, Y: np.ndarray) -> Fit:
         def add(out: np.ndarray, part: slice) -> None:
@@ -127,8 +149,8 @@ class OrdinalStress:
     def curve(self, knots: int = 2048) -> tuple[np.ndarray, np.ndarray]:
         """Points on the rising function from given distance to target, for new points."""
         # Denser among the short distances, which decide where a point lies.
-        at = np.linspace(0, 1, knots) ** 2 * (len(self.bounds) - 2)
-        at = np.unique(at.round().astype(np.int64))
+        ranks = np.linspace(0, 1, knots) ** 2 * (len(self.bounds) - 2)
+        at = np.unique(ranks.round().astype(np.int64))
         starts, stops = self.bounds[at], self.bounds[at + 1]
         edges = np.stack([starts, stops], axis=1).ravel()[:-1]
         x, y = self.given[starts], np.add.reduceat(self.targets, edges)[::2] / (stops - starts)

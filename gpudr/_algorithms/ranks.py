@@ -29,7 +29,8 @@ def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:
             theirs = place.xp.take_along_axis(tile, place.put(index[rows]), axis=1)
             bounds[:, rows] = distance[rows] = to_host(theirs)
         for part, mine, theirs in ((tile, rows, columns), (tile.T, columns, rows))[: 1 + mirrored]:
-            counts, i, slot, j = count_below(part, *bounds[:, mine], place, n * n)
+            low, high = bounds[:, mine]
+            counts, i, slot, j = count_below(part, low, high, place, n * n)
             nearer[mine] += counts
             i, j = i + mine.start, j + theirs.start
             i, slot, j = (a[j != index[i, slot]] for a in (i, slot, j))

@@ -114,26 +114,29 @@ class DoubleCentred:
         B *= -self.sign / 2
         return B
 
+    def _start(self, width: int, random: int, rng: np.random.RandomState, guess: Array) -> Array:
+        """Columns of B nearly span its leading eigenvectors, and the main directions of many
+        columns better still. Random vectors miss no direction.
+        """
+        xp, n = self.xp, self.source.n
+        noise = self.place.put(rng.standard_normal((n, random)))
+        parts = [noise - xp.mean(noise, axis=0), *([] if guess is None else [guess])]
+        width -= sum(part.shape[1] for part in parts)
+        sample = self.centred_rows(rng.permutation(n)[: max(width, min(n // 40, 128))]).T
+        if sample.shape[1] > width:
+            sample = sample @ xp.linalg.eigh(sample.T @ sample)[1][:, -width:]
+        return xp.concat([sample, *parts], axis=1)
+
     def eigenpairs(
         self, k: int, rng: np.random.RandomState, guess: Array = None, only_positive: bool = False
     ) -> eigen.Eigenpairs:
-        source, place, xp = self.source, self.place, self.xp
+        source, place = self.source, self.place
         if eigen.wants_dense(source.n, k):
             return eigen.dense(self.matrix(), source.dtype, place)
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
         spare = 40 if source.n > 25_000 and source.worth_keeping else 8
         block = padded_width(k + spare, source.n, place)
-        # Columns of B nearly span its leading eigenvectors, and the main directions of many
-        # columns better still. Random vectors miss no direction.
-        width = 2 * block - k - 2
-        sample = self.centred_rows(
-            rng.permutation(source.n)[: max(width, min(source.n // 40, 128))]
-        ).T
-        if sample.shape[1] > width:
-            sample = sample @ xp.linalg.eigh(sample.T @ sample)[1][:, -width:]
-        noise = place.put(rng.standard_normal((source.n, k + 1)))
-        parts = [sample, noise - xp.mean(noise, axis=0)]
-        start = xp.concat(parts if guess is None else [guess, sample[:, 1:], parts[1]], axis=1)
+        start = self._start(2 * block - 1, k + 1, rng, guess)
         scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
         return eigen.largest(self, start, k, block, source.dtype, place, scale, only_positive)
 

@@ -34,7 +34,7 @@ class Completed(Distances):
                 "groups, so nothing says where one lies from another. Give a distance between "
                 "the groups, or fit each by itself."
             )
-        self.targets, self.graph, self.extent = targets, graph, targets.extent
+        self.targets, self.graph = targets, graph
         self._paths: Distances | None = None
 
     def rows(self, index: Any) -> Array:
@@ -51,7 +51,9 @@ def completed(targets: Targets) -> Completed | None:
     weights = targets.weights
     if not targets.missing and (weights is None or not _has_zeros(weights)):
         return None
-    return Completed(targets)
+    whole = Completed(targets)
+    targets.extent = whole.extent  # a pair of weight zero may hold any value
+    return whole
 
 
 def _has_zeros(weights: Distances) -> bool:
@@ -98,6 +100,6 @@ def prepared(Y: Array, objective: Any) -> Array:
     """A start whose size is far from the targets' would cost digits, so it is rescaled."""
     Y = by_coordinate(Y, objective.place)
     size = 2 * largest(Y, objective.place)
-    if size == 0 or 1 / 8 < objective.extent / size < 8:
+    if size == 0 or 1 / 64 < objective.extent / size < 64:
         return Y
     return Y / size * objective.extent

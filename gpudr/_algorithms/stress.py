@@ -105,6 +105,10 @@ class MetricStress:
         """Adapt the targets to `Y`, and say whether that can change them."""
         return False
 
+    def best(self, Y: Array) -> Fit:
+        """The fit, with everything but the shape of `Y` at its best."""
+        return self(Y)
+
     def __call__(self, Y: Array) -> Fit:
         cast = self.place.put(Y, self.dtype)
         if Y.shape[0] == 1:

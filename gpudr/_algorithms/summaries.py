@@ -55,7 +55,7 @@ def merge(a: Summary | None, b: Summary | None) -> Summary | None:
     apart = (b.shift.astype(np.float64) - a.shift) + (b.rest - a.rest)
     factor = np.vstack([a.factor, b.factor, np.sqrt(a.n * b.n / n) * apart])
     if len(factor) > len(apart):
-        factor = np.linalg.qr(factor, mode="r")
+        factor = np.asarray(np.linalg.qr(factor, mode="r"))
     return Summary(n, a.shift, a.rest + apart * (b.n / n), factor)
 
 

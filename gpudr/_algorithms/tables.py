@@ -224,7 +224,7 @@ class _Scan:
                 :: -1 if flipped else 1
             ]
             if bad.any():
-                self.data.refuse(values[at], *position)
+                self.data.refuse(float(values[at]), *position)
             _refuse_negative(self.data, True, f" at {self.data.where(*position)}")
         return low, top
 

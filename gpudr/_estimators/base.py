@@ -11,7 +11,7 @@ import sklearn
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._runtime.backend import Array, Place, place_of, to_host
+from .._runtime.backend import Array, Place, to_host, to_host_deeply
 from .._runtime.inputs import Input, check_labels, read_points
 from .._runtime.job import job
 
@@ -59,12 +59,20 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         data = read_points(X, lazy=lazy)
         named = data.columns is not None or hasattr(self, "feature_names_in_")
+        problem = ""
         if named or data.shape[1] != self.n_features_in_:
-            validate_data(
-                self, X if data.columns else data.values, skip_check_array=True, reset=False
-            )
-        labels = self._model["labels"]
-        check_labels(data.columns, labels, "The columns of X differ from those that were fitted")
+            try:
+                validate_data(
+                    self, X if data.columns else data.values, skip_check_array=True, reset=False
+                )
+            except ValueError as error:
+                problem = str(error)
+        # scikit-learn looks only at labels that are text, and does not name reordered ones.
+        check_labels(
+            data.columns, self._model["labels"], f"{problem}The columns differ from the fit's"
+        )
+        if problem:
+            raise ValueError(problem)
         return data
 
     def _output(self, data: Input, Y: Array) -> Array:
@@ -87,12 +95,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self._cache[key]
 
     def __dir__(self) -> list[str]:
-        # scikit-learn's version reads every attribute, which would compute the n x n ones.
-        return list(object.__dir__(self))
+        # scikit-learn reads every listed attribute to display an estimator.
+        return [name for name in object.__dir__(self) if not name.endswith("_matrix_")]
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_cache"}
-        return _on_host(state) | {"_format_version": FORMAT_VERSION}
+        return to_host_deeply(state) | {"_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -101,7 +109,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"This model was saved in format {version}, and this gpudr reads up to "
                 f"{FORMAT_VERSION}. Upgrade gpudr."
             )
-        vars(self).update(state, **({"_cache": {}} if "_model" in state else {}))
+        self.__dict__ = state | ({"_cache": {}} if "_model" in state else {})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,12 +120,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
 def cache_key(name: str, place: Place) -> tuple[str, str, str]:
     return name, place.name, str(place.device)
-
-
-def _on_host(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _on_host(item) for key, item in value.items()}
-    return value if place_of(value).is_host else to_host(value)
 
 
 def packed(X: Array) -> Any:

@@ -140,7 +140,11 @@ class Isomap(ProximityEstimator):
                 f"n_samples = {n}. Lower n_neighbors."
             )
         count = landmark_count(self.n_landmarks, n, self.n_components)
-        rule = {"k": self.n_neighbors, "radius": self.radius, "disconnected": self.disconnected}
+        rule: dict[str, Any] = {
+            "k": self.n_neighbors,
+            "radius": self.radius,
+            "disconnected": self.disconnected,
+        }
         with self._job(data.home, n * n * (100 + given.pair_cost)) as place:
             if is_graph:
                 check_new_rows(data, sparse=True)

@@ -186,7 +186,7 @@ class PCA(Estimator):
             count = most_likely_rank(squares, n)
         elif wanted is not None and not isinstance(wanted, Integral):
             short = int(np.searchsorted(np.cumsum(squares), wanted * total, side="right"))
-            count = max(1, min(short + 1, np.count_nonzero(squares)))
+            count = max(1, min(short + 1, int(np.count_nonzero(squares))))
         kept, unit = squares[:count], axes.unit
         left = squares[count:].sum() if axes.complete else max(total - kept.sum(), 0.0)
         per_degree = unit / max(n - 1, 1) * unit

@@ -21,10 +21,7 @@ def own_copy(data: Input) -> Array:
     """The points as a model keeps them, safe from what the caller does to theirs."""
     if data.sparse:
         return data.values.astype(data.dtype)
-    with data.home.current():
-        if data.home.is_host:
-            return np.array(data.values, data.dtype, order="C")
-        return data.home.xp.astype(data.values, data.home.dtype(data.dtype), copy=True)
+    return data.home.copy(data.values, data.dtype)
 
 
 class ProximityEstimator(Estimator):
@@ -109,8 +106,7 @@ class ProximityEstimator(Estimator):
         if name not in self._cache:
             size, what = self._n**2 * kind.dtype.itemsize, f"{name} of {self._n:,} points"
             instead = "Compute some rows with gpudr.pairwise_distances or gpudr.shortest_path"
-            with kind.home.current():
-                require(size, kind.home, what, instead)
+            require(size, kind.home, what, instead)
             # Computed where it will lie, so that it never crosses between host and device.
             with job_at(kind.home, self._n**2 * 100, getattr(self, "n_jobs", None)) as place:
                 self._cache[name] = kind.restore(source(place).matrix())

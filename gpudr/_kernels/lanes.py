@@ -95,7 +95,7 @@ def _minimum(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _add(typing: Any, lanes: Any, scalar: Any) -> Any:
+def _plus(typing: Any, lanes: Any, scalar: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fadd(args[0], _spread(builder, args[1], args[0]))
 
@@ -112,6 +112,7 @@ def _add_product(typing: Any, total: Any, lanes: Any, scalar: Any) -> Any:
 
 
 # Numba compares the signatures of an overload and its implementation, annotations included.
+_add: Any = _plus
 overload(operator.add)(lambda a, b: (lambda a, b: _add(a, b)) if isinstance(a, Lanes) else None)
 
 PRIMITIVES = {

@@ -85,7 +85,7 @@ def pooled(
 
 
 @cpu_kernel()
-def _pool_cpu(values: Array, weights: Array, out: Array) -> int:
+def _pool_cpu(values: Array, weights: Array, out: Array) -> np.uint64:
     """Neighbours whose means fall always end up pooled. Pooling all of them at once halves the
     list without a branch, where the usual algorithm mispredicts at every other value.
     """

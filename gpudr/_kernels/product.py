@@ -49,7 +49,8 @@ def multiply_panel(
     dtype = dtype_of(panel)
     mine = place.put(V[rows, :], dtype)
     width = block_length(place, (rows.stop - rows.start) * dtype.itemsize, 1 << 19)
-    for columns in (*slices(rows.start, max(width, 128)), rows):
+    # At most so many terms are summed in the panel's own precision.
+    for columns in (*slices(rows.start, min(max(width, 128), 8192)), rows):
         tile = panel[:, columns]
         S = squared.on(place.xp)(tile, shift) if shift else tile * tile
         out[rows, :] += S @ place.put(V[columns, :], dtype)

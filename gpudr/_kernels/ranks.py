@@ -16,7 +16,7 @@ def count_below(
     if form(place, pairs) == "cpu":
         arguments, room = (readonly(tile), readonly(low), readonly(high), below), 4 * low.size
         while (count := _count_cpu(*arguments, doubts := np.empty((room, 3), np.int64))) > room:
-            room = count
+            room, below[:] = count, 0
         return below, *doubts[:count].T
     found = []
     for slot in range(low.shape[1]):
@@ -33,19 +33,18 @@ def _count_cpu(tile: Array, low: Array, high: Array, below: Array, doubts: Array
     count = 0
     for i in range(tile.shape[0]):
         for slot in range(low.shape[1]):
-            least, most, total = low[i, slot], high[i, slot], 0
+            least, most = low[i, slot], high[i, slot]
             for start in range(0, tile.shape[1], _STRIP):
                 lo, hi = np.uint64(start), np.uint64(min(start + _STRIP, tile.shape[1]))
                 under, up_to = np.int32(0), np.int32(0)
                 for j in range(lo, hi):
                     under = np.int32(under + (tile[i, j] < least))
                     up_to = np.int32(up_to + (tile[i, j] <= most))
-                total += under
+                below[i, slot] += under
                 if up_to > under:
                     for j in range(lo, hi):
                         if (least <= tile[i, j]) & (tile[i, j] <= most):
                             at = min(count, len(doubts) - 1)
                             doubts[at, 0], doubts[at, 1], doubts[at, 2] = i, slot, j
                             count += 1
-            below[i, slot] = total
     return count

@@ -49,6 +49,13 @@ class Place:
                 array = self.xp.asarray(array, device=self.device)
             return array if dtype is None else self.xp.astype(array, self.dtype(dtype), copy=False)
 
+    def copy(self, array: Array, dtype: Any) -> Array:
+        """A fresh array, by rows."""
+        with self.current():
+            out = self.empty(array.shape, dtype)
+            out[...] = array if self.is_host else self.put(array, dtype)
+        return out
+
     def zeros(self, shape: Any, dtype: Any = np.float64) -> Array:
         return self.xp.zeros(shape, dtype=self.dtype(dtype), device=self.device)
 
@@ -96,6 +103,15 @@ def to_host(array: Array) -> np.ndarray:
     if compat.is_torch_array(array):
         return array.numpy(force=True)
     return np.asarray(array) if compat.is_jax_array(array) else np.from_dlpack(array)
+
+
+def to_host_deeply(value: Any) -> Any:
+    """With every device array in nested dictionaries and tuples moved to the host."""
+    if isinstance(value, dict):
+        return {key: to_host_deeply(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(to_host_deeply, value))
+    return value if place_of(value).is_host else to_host(value)
 
 
 def dtype_of(array: Array) -> np.dtype:

@@ -22,7 +22,7 @@ def fold_panels(
         from .workers import Spread
 
         recipe = source.recipe()
-        source.on_workers = recipe is not None and Spread(client, source, recipe)
+        source.on_workers = recipe is not None and Spread(client, source.n, recipe)
         if recipe is None:
             stays_local("A precomputed, weighted or Floyd-Warshall table")
     if source.on_workers:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -28,11 +29,13 @@ class Job:
 current_job: ContextVar[Job | None] = ContextVar("gpudr_job", default=None)
 
 
+@contextmanager
 def job(
     backend: str | None, home: Place, work: float, n_jobs: int | None = None
-) -> AbstractContextManager[Place]:
+) -> Iterator[Place]:
     """Run about `work` operations on input that is at `home`; yields the place to compute."""
-    return job_at(choose_place(backend, home, work), work, n_jobs)
+    with home.current(), job_at(choose_place(backend, home, work), work, n_jobs) as place:
+        yield place
 
 
 @contextmanager
@@ -67,8 +70,9 @@ def _on_gpu(place: Place) -> Iterator[None]:
         try:
             yield
         except cupy.cuda.memory.OutOfMemoryError as error:
+            # A notebook keeps the error, whose frames would keep the job's arrays on the GPU.
+            traceback.clear_frames(error.__traceback__)
             cupy.get_default_memory_pool().free_all_blocks()
-            # Without its traceback, whose frames would keep the job's arrays on the GPU.
             raise MemoryError(
                 f"The GPU ran out of memory ({error}). Lower memory_limit with gpudr.set_config "
                 "so that less is stored, use float32, or use backend='numpy'."

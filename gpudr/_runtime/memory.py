@@ -25,7 +25,7 @@ _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
 
 
 def memory_limit(place: Place) -> int:
-    return get_config()["memory_limit"] or (_free_gpu() if place.is_gpu else _free_host()) // 2
+    return get_config()["memory_limit"] or (_free_gpu(place) if place.is_gpu else _free_host()) // 2
 
 
 def fits(size: float, place: Place) -> bool:
@@ -50,7 +50,8 @@ def block_length(place: Place, unit_bytes: float, host_bytes: int = 1 << 22) -> 
     Either way a block's temporaries must fit the limit together.
     """
     if place.is_gpu:
-        size = min(1 << 30, memory_limit(place) // 16)
+        # A power of two, so that rounding does not drift with the memory that is free.
+        size = 1 << min(30, max(0, memory_limit(place).bit_length() - 5))
     else:
         size = min(host_bytes, (get_config()["memory_limit"] or sys.maxsize) // 16)
     return max(1, int(size // max(unit_bytes, 1)))
@@ -107,9 +108,10 @@ def _free_host(root: Path = Path("/sys/fs/cgroup")) -> int:
     return max(0, min(free))
 
 
-def _free_gpu() -> int:
+def _free_gpu(place: Place) -> int:
     import cupy
 
-    pool = cupy.get_default_memory_pool()
-    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
-    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+    with place.current():
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free

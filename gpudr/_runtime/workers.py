@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from distributed import as_completed, get_worker
 
-from .backend import HOST, Place, place_of, to_host
-from .blocks import slices
+from .backend import HOST, Place, choose_place, to_host_deeply
+from .blocks import dealt, slices
 from .cluster import fold_here
 from .config import config_context, get_config
-from .job import job, job_at, progress
+from .job import job_at, progress
 
-_PAIRS_IN_A_TASK = 1 << 27  # under a second of work, so that cancelling and losing one is cheap
+_ROWS = 128  # whole batches of lanes, in either dtype
+# A task should be short, so that cancelling or losing it is cheap, yet long beside its result.
+_TASK_PAIRS, _TASK_ROWS = 1 << 28, 4096
 
 
 class Spread:
@@ -25,75 +27,65 @@ class Spread:
     every task's recipe, and replays those of a worker that dies.
     """
 
-    def __init__(self, client: Any, source: Any, recipe: Callable[[Place], Any]) -> None:
-        self.client, self.n = client, source.n
+    def __init__(self, client: Any, n: int, recipe: Callable[[Place], Any]) -> None:
         client.wait_for_workers(1)
-        threads = sorted(client.nthreads().items())
-        total = sum(count for _, count in threads)
-        limit, self.residents = get_config()["memory_limit"], []
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            for address, count in threads:
-                arguments = _Opaque(recipe), count / total, limit
-                resident = self._submit(_Resident, *arguments, near=address)
-                self.residents += [(address, resident)] * count
-        # Whole blocks for every backend, so that workers may differ.
-        rows = min(_PAIRS_IN_A_TASK // self.n, self.n // (16 * total))
-        self.strips = slices(self.n, max(1, rows // 128) * 128)
+        self.client, threads = client, dict(sorted(client.nthreads().items()))
+        total = sum(threads.values())
+        settings = _Opaque(recipe), get_config()["memory_limit"]
+        self.residents = {
+            worker: self._submit(worker, _settle, *settings, count / total)
+            for worker, count in threads.items()
+        }
+        rows = max(_TASK_PAIRS // n, _TASK_ROWS)
+        strips = slices(n, max(1, min(rows, n // (16 * total)) // _ROWS) * _ROWS)
+        self.chains = []  # for each thread: its worker, and the strips of each of its tasks
+        for share, worker in enumerate(w for w, count in threads.items() for _ in range(count)):
+            if mine := [strips[at] for at in dealt(len(strips), share, total)]:
+                tasks = min(len(mine), max(2, len(mine) * strips[0].stop // (2 * rows)))
+                self.chains.append((worker, [_Opaque(mine[at::tasks]) for at in range(tasks)]))
 
-    def _submit(self, function: Any, *args: Any, near: str | None = None) -> Any:
-        where = {"workers": [near], "allow_other_workers": True} if near else {}
-        return self.client.submit(function, *args, key=f"gpudr-{uuid.uuid4().hex}", **where)
+    def _submit(self, worker: str | None, function: Any, *args: Any) -> Any:
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        with warnings.catch_warnings():
+            # Scattered data would be lost with its worker; a task's arguments are not.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(function, *args, key=f"gpudr-{uuid.uuid4().hex}", **where)
 
     def fold(
         self, step: Any, shape: tuple[int, ...], args: tuple[Any, ...], stage: str, reuse: bool
     ) -> np.ndarray:
-        args = tuple(a if place_of(a).is_host else to_host(a) for a in args)
-        tasks: list[Any] = []  # every future of this pass, to cancel them on Ctrl-C
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                totals = self._start(_Opaque((step, shape, args, reuse)), tasks)
-            while len(totals) > 1:
-                totals = [self._submit(_sum, *totals[i : i + 4]) for i in range(0, len(totals), 4)]
-                tasks += totals
-            count = len(tasks)
-            with progress(stage) as report:
-                pending = as_completed(tasks)
-                tasks = totals  # a running total is freed as soon as its successor has used it
-                for done, _ in enumerate(pending, 1):
-                    report(done / count)
-            return totals[0].result()
-        except BaseException:
-            self.client.cancel(tasks)
-            raise
+        pending: set[Any] = set()
 
-    def _start(self, work: "_Opaque", tasks: list[Any]) -> list[Any]:
-        shares, totals = len(self.residents), []
-        copies = {
-            address: self._submit(_same, work, near=address)
-            for address, _ in dict(self.residents).items()
-        }
-        for share, (address, resident) in enumerate(self.residents):
-            # Back and forth, since later rows are longer.
-            mine = (
-                self.strips[share :: 2 * shares] + self.strips[2 * shares - 1 - share :: 2 * shares]
-            )
-            groups = min(
-                len(mine), 1 + len(mine) * self.strips[0].stop * self.n // 2 // _PAIRS_IN_A_TASK
-            )
+        def submit(worker: str | None, function: Any, *args: Any) -> Any:
+            pending.add(future := self._submit(worker, function, *args))
+            return future
+
+        try:
+            work = _Opaque((step, shape, to_host_deeply(args), reuse))
+            totals = self._start(submit, work)
+            while len(totals) > 1:
+                totals = [submit(None, _sum, *totals[group]) for group in slices(len(totals), 4)]
+            count = len(pending)
+            with progress(stage) as report:
+                for future in as_completed(list(pending), loop=self.client.loop):
+                    if future is not totals[0]:  # so that its result is freed once it is used
+                        pending.discard(future)
+                    report(1 - (len(pending) - 1) / count)
+            return totals[0].result()
+        finally:
+            self.client.cancel(list(pending))
+
+    def _start(self, submit: Callable[..., Any], work: "_Opaque") -> list[Any]:
+        copies, totals = {worker: submit(worker, _same, work) for worker in self.residents}, []
+        for worker, tasks in self.chains:
             total = None
-            for group in range(groups):
-                strips = _Opaque(mine[group::groups])
-                total = self._submit(
-                    _add_strips, resident, copies[address], strips, total, near=address
-                )
-                tasks.append(total)
-            totals += [total] if groups else []
+            for strips in tasks:
+                total = submit(worker, _add, self.residents[worker], copies[worker], strips, total)
+            totals.append(total)
         return totals
 
     def release(self) -> None:
-        self.client.cancel([resident for _, resident in self.residents])
+        self.client.cancel(list(self.residents.values()))
 
 
 class _Opaque:
@@ -106,20 +98,26 @@ class _Opaque:
 class _Resident:
     """A worker's copy of the source, on that worker's own backend."""
 
-    def __init__(self, recipe: _Opaque, share: float, limit: int | None) -> None:
-        self.arguments = recipe, share, limit
-        cap = get_worker().memory_manager.memory_limit
-        with job(None, HOST, np.inf, 1) as place:
-            # Dask pauses a worker near its own limit.
-            self.limit = limit or (cap // 2 if cap and place.is_host else None)
-            with config_context(memory_limit=self.limit):
-                self.source, self.share = recipe.value(place), share
+    def __init__(self, recipe: _Opaque, limit: int | None, share: float) -> None:
+        self.recipe, self.limit, self.share = recipe, limit, share
+        with config_context(memory_limit=limit), job_at(_own_place(), 0) as place:
+            self.source = recipe.value(place)
 
     def __reduce__(self) -> Any:
-        return _Resident, self.arguments  # stored panels never travel
+        return _Resident, (self.recipe, self.limit, self.share)  # stored panels never travel
 
 
-def _add_strips(resident: _Resident, work: _Opaque, strips: _Opaque, total: Any) -> np.ndarray:
+def _own_place() -> Place:
+    return choose_place(None, HOST, np.inf)
+
+
+def _settle(recipe: _Opaque, limit: int | None, share: float) -> _Resident:
+    # Workers share a machine's free memory, and Dask pauses one that nears its own limit.
+    cap = get_worker().memory_manager.memory_limit
+    return _Resident(recipe, limit or (cap // 2 if cap and _own_place().is_host else None), share)
+
+
+def _add(resident: _Resident, work: _Opaque, strips: _Opaque, total: Any) -> np.ndarray:
     step, shape, args, reuse = work.value
     source = resident.source
     settings = config_context(memory_limit=resident.limit, client=None, progress=False)
@@ -128,7 +126,7 @@ def _add_strips(resident: _Resident, work: _Opaque, strips: _Opaque, total: Any)
             source.keep(resident.share)
         panels = [p for s in strips.value for p in slices(s.stop, source.height, s.start)]
         args = tuple(place.put(a) if isinstance(a, np.ndarray) else a for a in args)
-        out = to_host(fold_here(source, panels, step, shape, args, "distances"))
+        out = HOST.put(fold_here(source, panels, step, shape, args, "distances"))
     return out if total is None else out + total
 
 

@@ -1,0 +1,49 @@
+"""scikit-learn's own tests, from where they are installed, with our classes in place of its."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sklearn
+
+MODULES = [
+    "sklearn.decomposition.tests.test_pca",
+    "sklearn.manifold.tests.test_classical_mds",
+    "sklearn.manifold.tests.test_isomap",
+    "sklearn.manifold.tests.test_mds",
+]
+
+# Each is explained in docs/migrating.md.
+DIFFERENT = {}
+
+
+def pytest_configure():
+    """Runs when the inner pytest loads this file as a plugin."""
+    from sklearn import decomposition, manifold
+
+    import gpudr
+
+    decomposition.PCA, manifold.Isomap = gpudr.PCA, gpudr.Isomap
+    for module in (manifold, manifold._mds):
+        module.MDS, module.smacof = gpudr.MDS, gpudr.smacof
+    manifold.ClassicalMDS = gpudr.ClassicalMDS
+
+
+@pytest.mark.skipif(
+    not sklearn.__version__.startswith(("1.9.", "1.10.")), reason="listed for 1.9 and 1.10"
+)
+def test_only_the_documented_differences_fail(tmp_path):
+    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    options = ["-q", "-rf", "--tb=no", "-p", "no:cacheprovider", "-p", Path(__file__).stem]
+    out = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, "--pyargs", *MODULES],
+        env=os.environ | {"PYTHONPATH": path, "GPUDR_BACKEND": "numpy", "OMP_NUM_THREADS": "1"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    ).stdout
+    assert int(re.search(r"(\d+) passed", out)[1]) > 300, out
+    assert set(re.findall(r"^FAILED \S*::(\w+)", out, re.MULTILINE)) <= set(DIFFERENT), out

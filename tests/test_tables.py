@@ -1,0 +1,143 @@
+"""Precomputed tables as people hold them, in everything that takes one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from scipy.spatial.distance import squareform
+from support import assert_close, cloud, table
+
+from gpudr import MDS, ClassicalMDS, Isomap, metrics, pairwise_distances
+
+D = table(cloud(130))
+
+
+@pytest.fixture(params=[ClassicalMDS, MDS, Isomap])
+def model(request):
+    return request.param(metric="precomputed")
+
+
+def changed(i, j, value, both=False, source=D):
+    result = source.copy()
+    result[i, j] = value
+    result[j, i] = value if both else result[j, i]
+    return result
+
+
+FORMS = {
+    "condensed": squareform(D),
+    "fortran": np.asfortranarray(D),
+    "lower": np.tril(D),
+    "upper": np.triu(D),
+    "lower, rest empty": np.where(np.tri(130, k=-1) > 0, D, np.nan),
+    "upper, rest empty": np.where(np.tri(130, k=-1) > 0, np.nan, D),
+    "empty diagonal": np.where(np.eye(130) > 0, np.nan, D),
+    "noisy diagonal": D + 1e-7 * np.eye(130),
+    "averaged": D + 1e-5 * (np.tril(D) - np.triu(D)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_give_the_same_map(xp, model, form):
+    expected = model.fit_transform(D)
+    assert_close(xp.back(model.fit_transform(xp(FORMS[form]))), expected, 1e-9)
+    assert_close(pairwise_distances(xp(FORMS[form]), metric="precomputed"), D, 1e-14)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_across_many_tiles(form):
+    X = cloud(900)
+    big = table(X)
+    below = np.tri(900, k=-1) > 0
+    given = {
+        "condensed": squareform(big),
+        "fortran": np.asfortranarray(big),
+        "lower": np.tril(big),
+        "upper": np.triu(big),
+    }.get(
+        form,
+        np.where(
+            below if "lower" in form else ~below,
+            big,
+            np.nan if "rest" in form else big * (1 + 1e-9),
+        ),
+    )
+    assert metrics.stress(given, X, metric="precomputed", normalized=True) < 1e-8
+
+
+@pytest.mark.parametrize(("scale", "decimals"), [(1, 4), (0.02, 4), (1000, 0)])
+def test_a_last_digit_may_differ(xp, model, scale, decimals):
+    rounded = np.round(D * scale, decimals)
+    i, j = np.argwhere(rounded == squareform(rounded).min())[0]
+    given = changed(i, j, rounded[i, j] + 10.0**-decimals, source=rounded)
+    assert_close(model.fit_transform(xp(given)), model.fit_transform((given + given.T) / 2), 1e-9)
+
+
+def test_float32_dot_products_are_accepted(xp, model):
+    X = cloud(130).astype(np.float32)
+    X[1] = X[0]
+    lengths = (X * X).sum(axis=1)
+    given = np.sqrt(np.maximum(lengths[:, None] - 2 * X @ X.T + lengths, 0))
+    assert_close(model.fit_transform(xp(given)), model.fit_transform(table(X)), 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (changed(3, 70, D[3, 70] * 1.1), "symmetric.*row 70, column 3.*row 3, column 70"),
+        (changed(3, 70, D[3, 70] * 1.01), "symmetric"),
+        (changed(3, 70, np.nan), "row 3, column 70"),
+        (changed(3, 70, np.inf), "infinity at row 3, column 70"),
+        (changed(70, 3, -1, both=True), "row 70, column 3.*distances are expected"),
+        (changed(3, 70, -1), "row 3, column 70"),
+        (np.exp(-D), "diagonal.*distances are expected"),
+        (np.corrcoef(cloud(130)), "distances are expected"),
+        (D[:, 1:], "square"),
+        (np.ones(4), r"n\(n-1\)/2"),
+        (np.r_[1, -1, np.ones(43)], "position 1.*distances are expected"),
+    ],
+)
+def test_refusals(xp, model, given, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(xp(given))
+
+
+@pytest.mark.parametrize("estimator", [ClassicalMDS, Isomap])
+def test_only_mds_takes_missing_pairs(xp, estimator):
+    with pytest.raises(ValueError, match=r"NaN .* row 70, column 3"):
+        estimator(metric="precomputed").fit(xp(changed(3, 70, np.nan, both=True)))
+
+
+@pytest.mark.parametrize("estimator", [ClassicalMDS, MDS])
+def test_a_sparse_table_is_ambiguous(estimator):
+    with pytest.raises(TypeError, match="sparse"):
+        estimator(metric="precomputed").fit(sp.csr_array(D))
+
+
+def test_integers_do_not_wrap(xp):
+    given = xp(table(np.c_[[0, 10, 30, 70]]), np.uint8)
+    assert xp.back(ClassicalMDS(1, metric="precomputed").fit(given).eigenvalues_) == pytest.approx(
+        2875
+    )
+
+
+def test_labels(model):
+    names = [f"town {i}" for i in range(130)]
+    frame = pd.DataFrame(D, names, names)
+    model.set_output(transform="pandas")
+    assert list(model.fit_transform(frame).index) == names
+    with pytest.raises(ValueError, match="label town 129 where town 0"):
+        model.fit(frame.iloc[::-1])
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(frame.iloc[:3, ::-1])
+    frame.iloc[2, 5] *= 2
+    with pytest.raises(ValueError, match="row 'town 5', column 'town 2'"):
+        model.fit(frame)
+
+
+def test_new_rows_are_checked(xp, model):
+    model.fit(xp(D))
+    with pytest.raises(ValueError, match="distances are expected"):
+        model.transform(xp(-D[:2]))
+    with pytest.raises(ValueError, match="expecting 130 features"):
+        model.transform(xp(D[:2, :5]))
