@@ -779,7 +779,7 @@ def _titled(ax: Axes, title: str | None) -> Axes:
 # Measuring
 
 
-def _sample(n: int, count: int, rng: np.random.RandomState) -> np.ndarray:
+def _sample(n: int, count: int, rng: np.random.Generator) -> np.ndarray:
     return np.arange(n) if count >= n else np.sort(rng.choice(n, count, replace=False))
 
 
@@ -851,7 +851,7 @@ def _row_count(n: int) -> int:
 
 
 def _pairs(
-    source: Distances, weights: Distances | None, most: int, rng: np.random.RandomState
+    source: Distances, weights: Distances | None, most: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Up to `most` known pairs (i, j), with their given distances and their weights."""
     n = source.n

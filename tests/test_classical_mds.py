@@ -37,7 +37,7 @@ def test_gowers_formula_recovers_euclidean_points(xp, landmarks):
 
 @pytest.mark.parametrize("correction", ["lingoes", "cailliez"])
 def test_corrections_by_the_iterative_solver(xp, correction):
-    D = table(cloud(140), "cityblock")
+    D = table(cloud(210), "cityblock")
     n, B = len(D), double_centred(D)
     if correction == "lingoes":
         constant = -spectrum(D)[-1]
@@ -120,10 +120,10 @@ def test_a_mapped_table_is_never_copied(tmp_path, dtype):
 
 
 def test_goodness_of_fit_needs_the_table_that_was_fitted():
-    D = table(cloud(150), "cityblock")
+    D = table(cloud(250), "cityblock")
     model = ClassicalMDS(metric="precomputed").fit(D)
     with pytest.raises(AttributeError, match="not pickled"):
         pickle.loads(pickle.dumps(model)).goodness_of_fit()
-    D[:] = table(cloud(150, seed=1))
+    D[:] = table(cloud(250, seed=1))
     with pytest.raises(ValueError, match="has changed"):
         model.goodness_of_fit()

@@ -100,7 +100,7 @@ def test_duplicates(xp):
 def test_a_split_graph_is_joined_by_its_spanning_tree(xp):
     angle = (np.arange(5)[:, None] + [0, 0.05, 0.11]).ravel()
     X = xp(np.c_[np.cos(angle), np.sin(angle)])
-    with pytest.warns(UserWarning, match="is 5 > 1.*spanning tree"):
+    with pytest.warns(UserWarning, match=r"is 5 > 1.*spanning tree"):
         model = Isomap(n_neighbors=2, n_components=1).fit(X)
     # Five chords across the parts, and four between them.
     assert xp.back(model.dist_matrix_)[0, -1] == pytest.approx(

@@ -49,7 +49,7 @@ def test_exact_in_float32(xp, method):
 
 @every_method
 def test_repeatable_and_the_same_on_every_backend(xp, method):
-    X = cloud(150)
+    X = cloud(220)
     first, second = (xp.back(make(method).fit_transform(xp(X))) for _ in range(2))
     np.testing.assert_array_equal(first, second)
     assert_close(first, make(method, backend="numpy").fit_transform(X))
@@ -186,7 +186,8 @@ def test_models_travel(xp, method):
 def test_a_precomputed_matrix_is_not_pickled(estimator):
     D = table(cloud(400))
     model = estimator(metric="precomputed").fit(D)
-    assert len(stored := pickle.dumps(model)) < D.size
+    stored = pickle.dumps(model)
+    assert len(stored) < D.size
     assert_close(pickle.loads(stored).transform(D[:5]), model.transform(D[:5]), 1e-9)
 
 

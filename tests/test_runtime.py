@@ -118,7 +118,7 @@ def test_layers(layer):
 
 
 def test_thread_limits(monkeypatch):
-    monkeypatch.setattr(threads.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(threads, "_cores", lambda _: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert [threads.thread_count(n) for n in (None, -1, -2, 3, 99)] == [8, 8, 7, 3, 8]
     monkeypatch.setenv("OMP_NUM_THREADS", "2")

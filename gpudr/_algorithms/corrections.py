@@ -12,7 +12,7 @@ from .scaling import DoubleCentred, Squares, plain_squares
 CORRECTIONS = (None, "lingoes", "cailliez")
 
 
-def corrected(source: Distances, correction: str | None, rng: np.random.RandomState) -> Squares:
+def corrected(source: Distances, correction: str | None, rng: np.random.Generator) -> Squares:
     plain = plain_squares(source)
     if correction is None:
         return plain

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._kernels.dense import largest_eigenpairs
 from .._runtime.backend import Array, Place, to_host
+from .._runtime.memory import fits
 from .._runtime.warn import warn
 
 MAX_PRODUCTS = 500
@@ -21,20 +23,28 @@ class Eigenpairs:
     noise: float  # eigenvalues, and their differences, below this are rounding
 
 
-def wants_dense(n: int, k: int) -> bool:
-    return n <= max(100, 8 * k)
+def wants_dense(n: int, k: int, place: Place) -> bool:
+    return n <= 8 * k or (n <= max(200, 25 * k) and fits(24 * n * n, place))
 
 
 def _noise(norm: float, dtype: np.dtype) -> float:
     return norm * (2 * float(np.finfo(dtype).eps) + 2.0**-46)
 
 
-def dense(A: Array, dtype: np.dtype, place: Place) -> Eigenpairs:
-    """All eigenpairs of a float64 matrix whose entries are accurate to `dtype`."""
-    values, vectors = place.xp.linalg.eigh(A)
-    values = to_host(values)[::-1]
-    noise = _noise(np.abs(values).max(), dtype)
-    return Eigenpairs(values, place.xp.flip(vectors, axis=1), np.zeros(len(values)), noise)
+def dense(A: Array, dtype: np.dtype, place: Place, k: int | None = None) -> Eigenpairs:
+    """The eigenpairs of a float64 matrix whose entries are accurate to `dtype`.
+
+    All of them, unless it is large and the first `k` are positive and end before a clear gap.
+    """
+    n = A.shape[0]
+    if k and n > 100 and k + 2 < n:
+        values, vectors = largest_eigenpairs(A, k + 2, place)
+        values, norm = to_host(values), float(place.xp.linalg.matrix_norm(A))
+        if values[k - 1] - max(values[k + 1], 0) > 1e-5 * norm:
+            return Eigenpairs(values, vectors, np.zeros(len(values)), _noise(values[0], dtype))
+    values, vectors = largest_eigenpairs(A, n, place)
+    values = to_host(values)
+    return Eigenpairs(values, vectors, np.zeros(n), _noise(np.abs(values).max(), dtype))
 
 
 def largest(

@@ -4,20 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.all_pairs import through
 from .._runtime.backend import Array
 from .._runtime.blocks import stack
 from .._runtime.memory import block_length
-from .landmarks import Landmarks, scale
-from .paths import Geodesics, through
-from .scaling import Gower, Scaling
-
-
-def embed(
-    paths: Geodesics, k: int, n_landmarks: int | None, rng: np.random.RandomState
-) -> tuple[Scaling, Landmarks | None]:
-    if n_landmarks is None:
-        paths.tabulate_if_small()
-    return scale(paths, k, n_landmarks, None, rng)
+from .landmarks import Landmarks
+from .paths import Geodesics
+from .scaling import Gower
 
 
 def extend(paths: Geodesics, seeds: Any, gower: Gower) -> Array:

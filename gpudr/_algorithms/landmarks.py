@@ -55,7 +55,7 @@ def landmarks_at(source: Distances, index: np.ndarray) -> Landmarks:
     return landmarks
 
 
-def spread_landmarks(source: Distances, count: int, rng: np.random.RandomState) -> Landmarks:
+def spread_landmarks(source: Distances, count: int, rng: np.random.Generator) -> Landmarks:
     """Drawn in proportion to the squared distance from those before, as in k-means++.
 
     That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
@@ -83,7 +83,7 @@ def scale(
     k: int,
     n_landmarks: int | None,
     correction: str | None,
-    rng: np.random.RandomState,
+    rng: np.random.Generator,
 ) -> tuple[Scaling, Landmarks | None]:
     """Classical scaling, exact or from so many landmarks."""
     if n_landmarks is None:
@@ -96,7 +96,7 @@ def scale(
 
 
 def _triangulate(
-    landmarks: Landmarks, table: Table, k: int, rng: np.random.RandomState, squares: Squares
+    landmarks: Landmarks, table: Table, k: int, rng: np.random.Generator, squares: Squares
 ) -> Scaling:
     """The landmarks' main axes are not quite those of all the points. So a few more are
     triangulated, as many as the landmarks fix well, and the points then choose their own.

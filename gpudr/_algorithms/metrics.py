@@ -11,7 +11,6 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from .._kernels import folds
-from .._kernels.dense import by_rows
 from .._runtime.backend import HOST, Array, Place, dtype_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
@@ -180,14 +179,9 @@ class Cloud:
         X = self.points if self.metric.name == "jaccard" else self.points - self.centre
         return X, self.place.xp.vecdot(X, X)
 
-    @cached_property
-    def _columns(self) -> Array:
-        return by_rows(self.points.T, self.place)
-
     def columns(self, index: Any) -> Array:
-        if self.sparse:
-            return _dense(self.points[index].T, self.place, self.dtype)
-        return self.place.take(self._columns, index, axis=1)
+        """Some of the points as dense columns."""
+        return _dense(self.rows(self.points, index), self.place, None).T
 
     def rows(self, X: Array, index: Any) -> Array:
         return X[index] if self.sparse else self.place.take(X, index)

@@ -123,7 +123,7 @@ class OrdinalStress:
         return True
 
     def best(self, Y: np.ndarray) -> Fit:
-        """With the best targets and size, where stress over `total_weight` is Kruskal's, squared."""
+        """At its best targets and size, stress over `total_weight` is Kruskal's, squared."""
         levels, sizes, squares, norm = self._regress(Y)
         size = math.sqrt(self.total_weight * squares) / norm if squares else 1.0
         # Scaling the targets down costs less than scaling the distances up.

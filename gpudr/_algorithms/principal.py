@@ -72,7 +72,7 @@ class _NotFiniteError(Exception):
     """A first pass met NaN, infinity or overflow."""
 
 
-def principal_axes(data: Input, k: int, place: Place, rng: np.random.RandomState) -> Axes:
+def principal_axes(data: Input, k: int, place: Place, rng: np.random.Generator) -> Axes:
     """At least the `k` leading axes. The sums that it takes anyway show bad values."""
     with np.errstate(all="ignore"):
         try:
@@ -85,10 +85,13 @@ def principal_axes(data: Input, k: int, place: Place, rng: np.random.RandomState
             raise ValueError(f"{data.name} has values too large for {data.dtype}.") from None
 
 
-def _route(Z: Shifted, k: int, rng: np.random.RandomState) -> Axes:
+def _route(Z: Shifted, k: int, rng: np.random.Generator) -> Axes:
     side = min(Z.n, Z.d)
     few = side > 6 * (k + 16)
-    if few and (Z.sparse or side > 100 * (k + 16) or not fits(32 * side * side, Z.place)):
+    # Rough operations: of forming and solving the square matrix, and of some dozens of products.
+    entries = Z.X.nnz if Z.sparse else Z.n * Z.d
+    square = entries**2 / max(Z.n, Z.d) + side**3 / 2 if Z.sparse else entries * side
+    if few and (square > 100 * entries * (k + 16) + 1e7 or not fits(32 * side * side, Z.place)):
         return _by_products(Z, k, rng)
     job = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
     require(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
@@ -199,7 +202,7 @@ def _by_svd(Z: Shifted) -> Axes:
     return axes(to_host(singular) ** 2, V)
 
 
-def _by_products(Z: Shifted, k: int, rng: np.random.RandomState) -> Axes:
+def _by_products(Z: Shifted, k: int, rng: np.random.Generator) -> Axes:
     place, xp = Z.place, Z.place.xp
     rest, axes = _column_pass(Z)
     values, found = np.empty(0), place.zeros((Z.d, 0))

@@ -33,7 +33,7 @@ def project(
 
 
 def euclidean_scaling(
-    data: Input, k: int, place: Place, rng: np.random.RandomState
+    data: Input, k: int, place: Place, rng: np.random.Generator
 ) -> tuple[Array, np.ndarray, np.ndarray, dict[str, Any]]:
     """The embedding, its eigenvalues, their shares, and the arguments of `project`."""
     found = min(k, *data.shape)

@@ -14,7 +14,7 @@ from .distances import Distances, in_units, largest, unit_for
 def _tiles(panel: Array, rows: slice, unit: float) -> Iterator[tuple[slice, Array]]:
     """The panel in float64 pieces that stay in cache. The last is the square on the diagonal."""
     place = place_of(panel)
-    width = max(64, block_length(place, 8 * (rows.stop - rows.start), 1 << 18))
+    width = max(64, block_length(place, 8 * (rows.stop - rows.start), 1 << 20))
     for columns in (*slices(rows.start, width), rows):
         yield columns, in_units(place.put(panel[:, columns], np.float64), unit)
 

@@ -114,7 +114,7 @@ class DoubleCentred:
         B *= -self.sign / 2
         return B
 
-    def _start(self, width: int, random: int, rng: np.random.RandomState, guess: Array) -> Array:
+    def _start(self, width: int, random: int, rng: np.random.Generator, guess: Array) -> Array:
         """Columns of B nearly span its leading eigenvectors, and the main directions of many
         columns better still. Random vectors miss no direction.
         """
@@ -128,11 +128,11 @@ class DoubleCentred:
         return xp.concat([sample, *parts], axis=1)
 
     def eigenpairs(
-        self, k: int, rng: np.random.RandomState, guess: Array = None, only_positive: bool = False
+        self, k: int, rng: np.random.Generator, guess: Array = None, only_positive: bool = False
     ) -> eigen.Eigenpairs:
         source, place = self.source, self.place
-        if eigen.wants_dense(source.n, k):
-            return eigen.dense(self.matrix(), source.dtype, place)
+        if eigen.wants_dense(source.n, k, place):
+            return eigen.dense(self.matrix(), source.dtype, place, k)
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
         spare = 40 if source.n > 25_000 and source.worth_keeping else 8
         block = padded_width(k + spare, source.n, place)
@@ -150,7 +150,7 @@ def plain_squares(source: Distances) -> Squares:
 
 
 def classical(
-    source: Distances, k: int, rng: np.random.RandomState, squares: Squares | None = None
+    source: Distances, k: int, rng: np.random.Generator, squares: Squares | None = None
 ) -> Scaling:
     squares = squares or plain_squares(source)
     place, n, unit = source.place, source.n, squares.unit

@@ -10,7 +10,7 @@ from .._runtime.backend import Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input, check_labels, read_points
 from .._runtime.memory import block_length
-from .distances import Distances, largest, off_diagonal
+from .distances import Distances, largest
 
 # Distances from float32 dot products have errors of this share of the largest square.
 _DOT_PRODUCT_ERROR = 4e-6
@@ -32,39 +32,44 @@ class Table(Distances):
         self.worth_keeping = self.home != place
 
     def rows(self, index: Any) -> Array:
-        return self._read(index, self.n)
+        return self._read(index, slice(0, self.n))
 
     def _panel(self, rows: slice) -> Array:
-        return self._read(rows, self.n if self.in_place else rows.stop)
+        if self.layout != "condensed":
+            return self._read(rows, slice(0, self.n if self.in_place else rows.stop))
+        # Left of the diagonal, each column is one run of the vector.
+        at = self._start(self.home.arange(0, rows.start))[:, None] + self.home.arange(
+            rows.start, rows.stop
+        )
+        return self.place.xp.concat([self._entries(at), self._read(rows, rows).T]).T
 
-    def _read(self, index: Any, width: int) -> Array:
+    def _start(self, i: Array) -> Array:
+        """In a condensed table, the pair (i, j) with i < j is at this plus j."""
+        return i * (2 * self.n - i - 3) // 2 - 1
+
+    def _entries(self, at: Array) -> Array:
+        xp = self.home.xp
+        entries = self.home.take(self.values, xp.reshape(at, (-1,)))
+        return self.place.put(xp.reshape(entries, at.shape), self.dtype)
+
+    def _read(self, index: Any, columns: slice) -> Array:
         home, place, xp = self.home, self.place, self.place.xp
+
+        def across(values: Array) -> Array:
+            return place.put(home.take(values[:, columns], index), self.dtype)
+
         if self.layout == "plain":
-            return place.put(home.take(self.values[:, :width], index), self.dtype)
+            return across(self.values)
+        i, j = np.arange(self.n)[index, None], np.arange(self.n)[columns]
         if self.layout == "condensed":
-            i = (
-                home.arange(index.start, index.stop)
-                if isinstance(index, slice)
-                else home.put(index)
-            )
-            j = home.arange(0, width)
-            # Pair (a, b) with a < b is at start(a) + b.
-            starts = [a * (2 * self.n - a - 3) // 2 - 1 for a in (i, j)]
-            at = home.xp.where(j < i[:, None], starts[1] + i[:, None], starts[0][:, None] + j)
-            block = home.xp.reshape(
-                home.take(self.values, home.xp.reshape(at, (-1,)) % self.values.shape[0]), at.shape
-            )
-            block = place.put(block, self.dtype)
+            low, high = (f(home.put(i), home.put(j)) for f in (home.xp.minimum, home.xp.maximum))
+            block = self._entries(home.xp.maximum(self._start(low) + high, 0))
+        elif self.layout == "average":
+            block = xp.maximum(across(self.values) / 2 + across(self.values.T) / 2, 0.0)
         else:
-            across = place.put(home.take(self.values[:, :width], index), self.dtype)
-            down = place.put(home.take(self.values[:width, :], index, axis=1), self.dtype).T
-            if self.layout == "average":
-                block = xp.maximum(across / 2 + down / 2, 0.0)
-            else:
-                i = np.arange(self.n)[index]
-                below = place.arange(0, width) < place.put(i)[:, None]
-                block = xp.where(below == (self.layout == "lower"), across, down)
-        return xp.where(off_diagonal(index, width, place), block, 0.0)
+            here = (place.put(j) < place.put(i)) == (self.layout == "lower")
+            block = xp.where(here, across(self.values), across(self.values.T))
+        return xp.where(place.put(i) == place.put(j), 0.0, block)
 
 
 def read_table(data: Input, place: Place, *, missing: bool = False, weights: bool = False) -> Table:
@@ -130,8 +135,8 @@ def table_side(data: Input, sparse: bool = False) -> int:
     if len(shape) == 2:
         read_points(data.values, data.name, min_rows=2).check_finite()
     raise ValueError(
-        f"A precomputed {data.name} must be a square matrix of at least 2 samples, or a condensed "
-        f"vector; got shape {shape}."
+        f"A precomputed array must be 2-dimensional and square, or a condensed vector, but "
+        f"{data.name} has shape {shape}."
     )
 
 
@@ -255,7 +260,7 @@ class _Scan:
                 at = wrong.argmax()
                 row, column = rows.start + int(i[at]), columns.start + int(j[at])
                 raise ValueError(
-                    f"{self.data.name} must be symmetric, but has {a[at]:g} at "
+                    f"Array must be symmetric, but {self.data.name} has {a[at]:g} at "
                     f"{self.data.where(row, column)} and {b[at]:g} at "
                     f"{self.data.where(column, row)}. Correct the pair, or average: (D + D.T) / 2."
                 )

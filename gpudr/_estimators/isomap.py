@@ -5,8 +5,8 @@ import numpy as np
 from .._algorithms import graphs, quality
 from .._algorithms.distances import Distances
 from .._algorithms.given import read_given
-from .._algorithms.isomap import embed, extend, extend_by_landmarks
-from .._algorithms.landmarks import Landmarks, landmarks_at
+from .._algorithms.isomap import extend, extend_by_landmarks
+from .._algorithms.landmarks import Landmarks, landmarks_at, scale
 from .._algorithms.neighbors import Finder, Rows, finder, finder_among
 from .._algorithms.paths import METHODS, Geodesics, geodesics
 from .._algorithms.scaling import Gower, warn_if_lacking
@@ -157,7 +157,7 @@ class Isomap(ProximityEstimator):
                 search = finder_among(source)
             graph = graphs.neighbor_graph(search, dtype=data.dtype, **rule)
             paths = geodesics(graph, self.path_method, count or n, place)
-            scaling, landmarks = embed(paths, self.n_components, count, rng)
+            scaling, landmarks = scale(paths, self.n_components, count, None, rng)
             warn_if_lacking(scaling)
             if landmarks:
                 cache[cache_key("landmarks", place)] = landmarks
@@ -224,9 +224,7 @@ class Isomap(ProximityEstimator):
 
     def _paths(self, place: Place) -> Geodesics:
         def build() -> Geodesics:
-            paths = geodesics(unpacked(self._model["graph"]), "auto", self._n, place)
-            paths.tabulate_if_small()
-            return paths
+            return geodesics(unpacked(self._model["graph"]), "auto", self._n, place)
 
         return self._cached("paths", place, build)
 

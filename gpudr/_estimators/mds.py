@@ -135,7 +135,7 @@ class MDS(ProximityEstimator):
         """
         self._check_parameters()
         given = read_given(X, self.metric, self.metric_params)
-        data, starts = given.data, self._starts(given.n, init)
+        data = given.data
         if not self.metric_mds:
             require_ordinal(given.n)
         normalized = (
@@ -146,7 +146,7 @@ class MDS(ProximityEstimator):
             solution = minimise(
                 Targets(source, given.weights(weights, place), self.weighting == "sammon"),
                 self.n_components,
-                starts,
+                self._starts(given.n, init, source.extent),
                 ties=None if self.metric_mds else self.ties,
                 normalized=bool(normalized),
                 solver=self.solver,
@@ -173,11 +173,11 @@ class MDS(ProximityEstimator):
             )
         return self
 
-    def _starts(self, n: int, init: Any) -> Iterable[Array] | None:
+    def _starts(self, n: int, init: Any, extent: float) -> Iterable[Array] | None:
         shape = n, self.n_components
         if init is None:
             rng = check_random_state(self.random_state)
-            random = (rng.uniform(size=shape) for _ in range(self.n_init))
+            random = (extent * rng.uniform(size=shape) for _ in range(self.n_init))
             return random if self.init == "random" else None
         start = read_dense(init, "init")
         if start.shape != shape:

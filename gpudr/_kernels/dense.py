@@ -15,7 +15,9 @@ def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array
     with threaded_blas() if n > 1000 else nullcontext():
         if place.is_host and n > 64 and 6 * count < n:
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.
-            values, vectors = scipy.linalg.eigh(A, subset_by_index=(n - count, n - 1))
+            values, vectors = scipy.linalg.eigh(
+                A, subset_by_index=(n - count, n - 1), check_finite=False
+            )
             if len(values) == count:
                 return values[::-1], vectors[:, ::-1]
         values, vectors = xp.linalg.eigh(A)

@@ -11,12 +11,14 @@ from scipy.spatial.distance import cdist
 from .._runtime.backend import Array, Place
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
+from .dense import by_rows
 from .jit import cpu_kernel, cuda, differs, fabs, form, gpu_kernel, maximum, readonly, shared
 
 SQUARES, ABSOLUTE, LARGEST, UNEQUAL, SUMS, POWERS = range(6)
 
 _THREADS = 128
 _IN_SCIPY = {SQUARES: "sqeuclidean", ABSOLUTE: "cityblock", LARGEST: "chebyshev"}
+_IN_SCIPY |= {UNEQUAL: "hamming", SUMS: "cityblock"}
 
 
 @shared
@@ -41,17 +43,17 @@ def fold_pairs(
     (d, m), n = A.shape, B.shape[1]
     p, kind_of_form = np.dtype(dtype).type(p), form(place, pairs)
     if kind_of_form == "gpu":
-        out = place.empty((m, n), dtype)
+        out, B = place.empty((m, n), dtype), by_rows(B, place)
         _fold_gpu(-(-m * n // _THREADS), _THREADS, np.int32(kind), A, B, p, out)
     elif kind_of_form == "cpu":
-        out = np.empty((m, n), dtype)
-        for columns in slices(n, 256):
-            strip = np.ascontiguousarray(B[:, columns])
-            _fold_cpu(kind, np.ascontiguousarray(A.T), strip, p, out, columns.start)
+        out, points = np.empty((m, n), dtype), readonly(A.T)
+        for columns in slices(n, max(128, 4096 // d)):
+            _fold_cpu(kind, points, readonly(B[:, columns]), p, out, columns.start)
     elif place.is_host and kind in _IN_SCIPY:
-        out = cdist(A.T, B.T, _IN_SCIPY[kind]).astype(dtype, copy=False)
+        out = cdist(A.T, -B.T if kind == SUMS else B.T, _IN_SCIPY[kind])
+        out = (np.rint(out * d) if kind == UNEQUAL else out).astype(dtype, copy=False)
     else:
-        out, step = place.empty((m, n), dtype), folded.on(place.xp)
+        out, step, B = place.empty((m, n), dtype), folded.on(place.xp), by_rows(B, place)
         for rows in slices(m, block_length(place, 8 * n, 1 << 18)):
             total = place.zeros((rows.stop - rows.start, n), dtype)
             for axis in range(d):

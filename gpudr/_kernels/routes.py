@@ -8,8 +8,10 @@ import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from .._runtime.backend import HOST, Array, Place
+from .._runtime.config import get_config
 from .._runtime.job import progress
-from .._runtime.memory import block_length, memory_limit
+from .._runtime.memory import block_length, fits, memory_limit
+from .all_pairs import eliminate, floyd_warshall, through
 from .contraction import Hierarchy, contract
 from .jit import WARP, form
 from .relax import GpuRelaxation, GpuSweeps, PortableRelaxation, Relaxation, Sweeps, lane_count
@@ -34,9 +36,10 @@ class Engine:
     solve: Callable[[Any, int], Array]  # from `batch` rows of seeds to the first so many vertices
     batch: int
     place: Place  # where it runs
+    table: Array = None  # all the distances, if it only looks them up
 
 
-def choose_method(graph: Any, sources: int, place: Place) -> str:
+def choose_method(graph: Any, sources: int, directed: bool, place: Place) -> str:
     """What "auto" means for so many sources."""
     n, kind = graph.shape[0], form(place, graph.shape[0] ** 2)
     if kind == "portable" and not place.is_host:
@@ -44,7 +47,9 @@ def choose_method(graph: Any, sources: int, place: Place) -> str:
     if sources * 20 < n and sources < 2048:  # scattered sources share no work
         return "D"
     if kind == "portable":
-        return "FW" if graph.nnz * 4 > n * n and sources == n else "D"
+        if 3 * sources < n or get_config()["client"] or not fits(24 * n * n, place):
+            return "D"
+        return "elimination" if not directed else "FW" if 4 * graph.nnz > n * n else "D"
     return "relax"
 
 
@@ -53,7 +58,9 @@ def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
     order = np.arange(n)
     if method == "relax" and form(place, n * n) == "portable":
         order = np.argsort(-np.bincount(graph.indices, minlength=n), kind="stable")
-    elif form(HOST, n * n) == "cpu":
+    elif method == "elimination":
+        order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    elif form(HOST, n * n) == "cpu" and method != "FW":
         order = reverse_cuthill_mckee(graph, symmetric_mode=not directed)
         if method == "relax":
             repays = not directed and n * n > _CONTRACT * graph.nnz
@@ -65,6 +72,10 @@ def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
 
 def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
     n = len(plan.order)
+    if plan.method in ("FW", "elimination"):
+        table = floyd_warshall(plan.graph, place) if plan.method == "FW" else eliminate(plan.graph)
+        batch = block_length(place, 8 * n, 1 << 18)
+        return Engine(lambda seeds, count: through(seeds, table, place), batch, place, table)
     if plan.method == "D":
         search = Search(plan.graph)
         batch = block_length(HOST, n * dtype.itemsize, 1 << (18 if search.fused else 23))

@@ -24,8 +24,9 @@ _RUN = 256  # pairs that a GPU thread sums: few enough for float32
 def pair_terms(squared: Any, target: Any, weight: Any, tiny: Any) -> Any:
     """A pair's stress, and the factor of y_i - y_j in half of its gradient."""
     distance = sqrt(squared)
-    residual = weight * (distance - target)
-    return residual * (distance - target), residual / maximum(distance, tiny)
+    gap = distance - target
+    residual = weight * gap
+    return residual * gap, residual / maximum(distance, tiny)
 
 
 def stress_panel(
@@ -53,16 +54,21 @@ def _stress_portable(
     """The square on the diagonal holds its pairs both ways, so only its rows are summed."""
     xp, k = place.xp, Y.shape[0]
     differences = Y[:, rows, None] - Y[:, None, : rows.stop]
-    squared = xp.sum(differences * differences, axis=0)
+    squared = differences[0, ...] ** 2
+    for axis in range(1, k):
+        squared += differences[axis, ...] ** 2
     stress, pull = pair_terms.on(xp)(squared, targets, weight, TINY)
-    forces = pull * differences
-    for row, terms, sign in (
-        (slice(k), forces, -1),
-        (k, stress, 1),
-        (k + 1, weight / 2 * squared, 1),
-    ):
-        out[row, rows] += xp.sum(terms, axis=-1, dtype=xp.float64)
-        out[row, : rows.start] += sign * xp.sum(terms[..., : rows.start], axis=-2, dtype=xp.float64)
+    differences *= pull
+    # Sums as products, which are far quicker than NumPy's own at these sizes.
+    ones = place.full(rows.stop, 1.0, dtype_of(Y))
+    left = ones[: rows.stop - rows.start]
+    out[:k, rows] += differences @ ones
+    out[k, rows] += stress @ ones
+    squared *= weight
+    out[k + 1, rows] += squared @ ones - squared[:, rows] @ left / 2
+    if rows.start:
+        out[:k, : rows.start] -= left @ differences[..., : rows.start]
+        out[k, : rows.start] += left @ stress[:, : rows.start]
 
 
 @cpu_kernel(sums=True)

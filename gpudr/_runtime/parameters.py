@@ -5,7 +5,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
@@ -34,6 +33,10 @@ def _check_number(name: str, value: Any, kind: Any, noun: str, low: float, optio
         raise ValueError(f"{name} must be {noun} of at least {low}{alternative}; got {value!r}.")
 
 
-def generator(random_state: Any) -> np.random.RandomState:
+def generator(random_state: Any) -> np.random.Generator:
     """The source of a method's internal choices. None is a fixed seed, so that fits repeat."""
-    return check_random_state(0 if random_state is None else random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(1 << 31))
+    if not isinstance(random_state, np.random.Generator):
+        check_integer("random_state", random_state, 0, optional=True)
+    return np.random.default_rng(random_state or 0)

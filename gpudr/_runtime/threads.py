@@ -17,9 +17,16 @@ def check_n_jobs(n_jobs: Any) -> None:
         raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
 
 
+@cache
+def _cores(affinity: int) -> int:
+    """Reading a container's quota takes longer than a small fit; only the affinity changes."""
+    return joblib.cpu_count()
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Threads allowed by CPU affinity and quota, ``OMP_NUM_THREADS`` and `n_jobs`."""
-    cores = joblib.cpu_count()
+    affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    cores = _cores(len(affinity))
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if setting.isdigit() and int(setting) > 0:
         cores = min(cores, int(setting))

@@ -1,0 +1,75 @@
+"""All shortest paths at once, in a dense table."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._runtime.backend import Array, Place
+from .._runtime.blocks import each, slices, stack
+from .._runtime.job import progress
+from .._runtime.memory import block_length, require
+
+
+def _direct(graph: Any, rows: slice) -> np.ndarray:
+    """The lengths of the paths of one edge or none."""
+    edges = graph[rows].tocoo()
+    block = np.full(edges.shape, np.inf, graph.dtype)
+    block[edges.row, edges.col] = edges.data
+    np.fill_diagonal(block[:, rows], 0)
+    return block
+
+
+def floyd_warshall(graph: Any, place: Place) -> Array:
+    """A block of rows stays in cache while a block of pivots passes over it."""
+    n, xp, size = graph.shape[0], place.xp, graph.dtype.itemsize
+    require(n * n * size, place, f"Floyd-Warshall on {n:,} points", "Use the method 'auto'")
+    height = block_length(place, n * size, 1 << 18)
+    D = stack(partial(_direct, graph), (n, n), graph.dtype, height, place, "paths")
+
+    def shorten(rows: slice, pivots: slice) -> None:
+        block = D[rows, :]
+        for k in range(pivots.start, pivots.stop):
+            via = block[k - rows.start, :] if rows == pivots else D[k, :]
+            block = xp.minimum(block, block[:, k, None] + via)
+        D[rows, :] = block
+
+    with progress("paths") as report:
+        for pivots in slices(n, 32):
+            shorten(pivots, pivots)
+            rest = [*slices(pivots.start, height), *slices(n, height, pivots.stop)]
+            each(partial(shorten, pivots=pivots), rest, place, "paths")
+            report(pivots.stop / n)
+    return D
+
+
+def eliminate(graph: Any) -> np.ndarray:
+    """Gaussian elimination with (min, +) for (+, x), for a small undirected graph on the host.
+
+    In Cuthill-McKee order a vertex's later neighbours lie in a narrow band, so this needs no
+    compiled code to beat a search from every vertex.
+    """
+    n = graph.shape[0]
+    D = _direct(graph, slice(0, n))
+    ends = np.maximum.accumulate(n - np.isfinite(D)[:, ::-1].argmax(axis=1)).tolist()
+    for v, end in enumerate(ends):
+        ways, band = D[v, v + 1 : end], D[v + 1 : end, v + 1 : end]
+        np.minimum(band, ways + ways[:, None], out=band)
+    for v in range(n - 2, -1, -1):
+        ways = D[v, v + 1 : ends[v]]
+        if len(near := (ways < np.inf).nonzero()[0]):
+            rows = D[near + (v + 1), v + 1 :]
+            rows += ways[near, None]
+            D[v, v + 1 :] = D[v + 1 :, v] = rows.min(axis=0)
+    return D
+
+
+def through(seeds: Any, table: Array, place: Place) -> Array:
+    """For each row of `seeds`, the least of ``seeds[u] + table[u]`` over its entries u."""
+    best, (starts, stops) = None, (seeds.indptr[:-1], seeds.indptr[1:])
+    for s in range((stops - starts).max()):
+        e = np.minimum(starts + s, stops - 1)
+        way = place.take(table, seeds.indices[e])
+        way += place.put(seeds.data[e, None])
+        best = way if best is None else place.xp.minimum(best, way)
+    return best
