@@ -1,0 +1,1 @@
+"""The machinery of `gpudr.plot`. Matplotlib is optional, so only functions import it."""

@@ -1,0 +1,76 @@
+"""How faithful an embedding is: its figures, its given distances and their monotone fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from .. import metrics
+from .._algorithms.distances import Distances
+from .._algorithms.given import Given, read_given
+from .._algorithms.paths import geodesics
+from .._estimators.base import unpacked
+from .._estimators.isomap import Isomap
+from .._runtime.job import job
+from .arguments import (
+    read_coordinates,
+)
+from .sampling import row_count
+
+
+def figure_of(
+    name: str, X: Any, Y: np.ndarray, model: Any, metric: Any, k: int, backend: str | None
+) -> str:
+    options: dict[str, Any] = {"metric": metric, "backend": backend}
+    words = name.replace("_", " ")
+    if name == "stress":
+        ordinal = not getattr(model, "metric_mds", True)
+        options |= {"normalized": True, "metric_mds": not ordinal}
+        options["ties"] = getattr(model, "ties", "primary")
+        words = "non-metric Stress-1" if ordinal else "Stress-1"
+    elif name != "residual_variance":
+        options["n_neighbors"] = k
+    return f"{words} {getattr(metrics, name)(X, Y, **options):.3f}"
+
+
+@contextmanager
+def given_distances(
+    X: Any, Y: Any, metric: Any, weights: Any, backend: str | None
+) -> Iterator[tuple[Distances, Distances | None, np.ndarray]]:
+    """The given distances, their weights, and the embedding."""
+    if Y is None:
+        points, _ = read_coordinates(X)
+        n, kind = len(points), X._kind
+        with job(backend or X.backend, kind.home, n * 1e4) as place:
+            if isinstance(X, Isomap):
+                source = geodesics(unpacked(X._model["graph"]), "auto", row_count(n), place)
+            else:
+                source = X._fitted_source(place, missing=True)
+            table = X._cache.get("table", kind)
+            yield source, Given(table, None, n).weights(weights, place), points
+        return
+    params = None
+    if metric is None:
+        metric, params = getattr(Y, "metric", "euclidean"), getattr(Y, "metric_params", None)
+        if metric in ("minkowski", "p") and hasattr(Y, "p"):
+            params = {"p": Y.p} | (params or {})
+    given = read_given(X, metric, params)
+    points, _ = read_coordinates(Y, X, given.n)
+    with job(backend, given.data.home, given.n * 1e3) as place:
+        yield given.source(place, missing=True), given.weights(weights, place), points
+
+
+def monotone_fit(
+    given: np.ndarray, embedded: np.ndarray, weights: np.ndarray, ties: str
+) -> tuple[np.ndarray, np.ndarray]:
+    order = np.lexsort((embedded, given))
+    given, embedded, weights = given[order], embedded[order], weights[order]
+    if ties == "secondary":
+        given, starts = np.unique(given, return_index=True)
+        sums, weights = (np.add.reduceat(terms, starts) for terms in (weights * embedded, weights))
+        embedded = sums / weights
+    return given, isotonic_regression(embedded, weights=weights).x

@@ -1,0 +1,118 @@
+"""Which points and pairs are drawn or measured, when there are too many."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._algorithms.distances import Distances
+from .._algorithms.given import Given
+from .._algorithms.points import Points
+from .._runtime.backend import place_of, to_host
+from .._runtime.blocks import slices
+from .._runtime.job import job
+from .colors import Colors
+
+ON_TOP = 200  # points of each class that are always drawn, and last
+
+
+def sample(n: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.arange(n) if count >= n else np.sort(rng.choice(n, count, replace=False))
+
+
+def drawing_order(
+    points: np.ndarray,
+    colors: Colors,
+    labelled: list[int],
+    most: int | None,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Shuffled, and ending with as many points of each class, so that none is buried."""
+    n = len(points)
+    order = rng.permutation(n)
+    layer = np.ones(n, np.int8)
+    if colors.values is not None:
+        layer[~np.isfinite(colors.values)] = 0
+    if colors.codes is not None:
+        shuffled = colors.codes[order]
+        for code in range(len(colors.names)):
+            layer[order[np.flatnonzero(shuffled == code)[:ON_TOP]]] = 2
+    layer[labelled] = 3
+    if most is not None and n > most:
+        keep = layer > 1
+        keep[_one_in_each_cell(points, order, most // 3)] = True
+        rest = order[~keep[order]]
+        keep[rest[: max(most - int(keep.sum()), 0)]] = True
+        order = rng.permutation(np.flatnonzero(keep))
+    return order[np.argsort(layer[order], kind="stable")]
+
+
+def _one_in_each_cell(points: np.ndarray, order: np.ndarray, cells: int) -> np.ndarray:
+    """A point from each occupied cell of a grid, and the extremes: what a sample would lose."""
+    side = max(int(cells ** (1 / max(points.shape[1], 2))), 1)
+    cell, extremes = np.zeros(len(points), np.int64), []
+    for column in np.ascontiguousarray(points.T):
+        extremes += [column.argmin(), column.argmax()]
+        low, high = column[extremes[-2:]]
+        steps = ((column - low) / (high - low or 1) * side).astype(np.int64)
+        cell = cell * side + np.minimum(steps, side - 1)
+    holder = np.full(side ** points.shape[1], -1)
+    holder[cell[order]] = order
+    return np.r_[holder[holder >= 0], extremes]
+
+
+def restricted(X: Any, given: Given, chosen: np.ndarray, backend: str | None) -> tuple[Any, bool]:
+    """`X` for the chosen points alone, and whether pairs are missing."""
+    whole = len(chosen) == given.n
+    with job(backend, given.data.home, given.n * len(chosen)) as place:
+        if given.metric is not None:
+            values = given.data.values
+            return X if whole else place_of(values).take(values, chosen), False
+        table = given.source(place, missing=True)
+        return X if whole else _between(table, chosen, chosen), table.missing
+
+
+def row_count(n: int) -> int:
+    """How many whole rows of distances are quick to compute."""
+    return min(n, max(4_000_000 // n, 16))
+
+
+def sample_pairs(
+    source: Distances, weights: Distances | None, most: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Up to `most` known pairs (i, j), with their given distances and their weights."""
+    n = source.n
+    # A table with gaps needs a wider look. Otherwise, so few points that nothing is compiled.
+    gaps = source.missing or weights is not None
+    rows = columns = sample(n, max(2000 if gaps else 700, math.isqrt(2 * most) + 2), rng)
+    local = None
+    if isinstance(source, Points) and len(columns) < n:
+        X = place_of(source.X).take(source.X, columns)
+        source = Points(X, source.metric, source.dtype, source.place)
+        local = np.arange(len(columns))
+    elif n * (n - 1) // 2 > most and not gaps:
+        count = max(row_count(n), 2 * most // len(columns) + 1)
+        rows = columns[sample(len(columns), count, rng)]
+    at = (rows, columns) if local is None else (local, local)
+    given = _between(source, *at)
+    # A pair with both ends among the rows would otherwise count twice.
+    known = ((rows[:, None] < columns) | ~np.isin(columns, rows)) & ~np.isnan(given)
+    if weights is not None:
+        weighing = _between(weights, rows, columns)
+        known &= weighing > 0
+    found = np.flatnonzero(known)
+    if not len(found):
+        raise ValueError(
+            "No pair to draw: all that were looked at are missing or have weight zero."
+        )
+    a, b = np.divmod(found[sample(len(found), most, rng)], len(columns))
+    w = np.ones(len(a)) if weights is None else weighing[a, b].astype(np.float64)
+    return [rows[a], columns[b], given[a, b].astype(np.float64), w]
+
+
+def _between(source: Distances, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The distances between some points, a few whole rows at a time."""
+    blocks = (source.rows(rows[part]) for part in slices(len(rows), source.height))
+    return np.concatenate([to_host(source.place.take(block, columns, axis=1)) for block in blocks])
