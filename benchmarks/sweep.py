@@ -189,8 +189,10 @@ def jobs(n):
     yield "MDS, weights", lambda: alone(gpudr.MDS(), X, weights=table())
     yield "MDS, Sammon", lambda: alone(gpudr.MDS(weighting="sammon"), X)
     if not large:
-        yield "MDS, non-metric", lambda: fitting("MDS", data["clusters"], metric_mds=False)
-        yield "MDS, non-metric, ties", lambda: fitting("MDS", data["duplicates"], metric_mds=False)
+        for label in ("clusters", "duplicates"):
+            ours, theirs = fitting("MDS", data[label], metric_mds=False)
+            calls = ours, theirs if n < 1000 else None
+            yield f"MDS, non-metric, {label}", lambda calls=calls: calls
         yield (
             "smacof",
             lambda: [partial(f, table(), random_state=0) for f in (gpudr.smacof, manifold.smacof)],

@@ -106,7 +106,7 @@ def test_a_split_graph_is_joined_by_its_spanning_tree(xp):
     assert xp.back(model.dist_matrix_)[0, -1] == pytest.approx(
         10 * np.sin(0.055) + 8 * np.sin(0.445)
     )
-    with pytest.raises(ValueError, match="is 5 > 1. Increase n_neighbors"):
+    with pytest.raises(ValueError, match=r"is 5 > 1\. Increase n_neighbors"):
         Isomap(n_neighbors=2, disconnected="raise").fit(X)
 
 

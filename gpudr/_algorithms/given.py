@@ -40,6 +40,12 @@ class Given:
         return table
 
 
+def with_order(metric: Any, p: float, params: Any) -> Any:
+    """The metric's parameters, with Isomap's `p` among them if it applies."""
+    applies = metric in ("minkowski", "p") and isinstance(params, dict | None)
+    return {"p": p} | (params or {}) if applies else params
+
+
 def read_given(X: Any, metric: Any, params: dict[str, Any] | None, sparse: bool = False) -> Given:
     if isinstance(metric, str) and metric == "precomputed":
         data = read(X)

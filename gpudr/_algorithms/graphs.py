@@ -13,6 +13,8 @@ from .._runtime.memory import block_length
 from .._runtime.warn import warn
 from .neighbors import Edges, Finder, joined
 
+_NEAR = 16
+
 
 class DisconnectedError(ValueError, RuntimeError):
     """Bad input, which scikit-learn reports as a RuntimeError."""
@@ -103,9 +105,10 @@ def connect(graph: Any, finder: Finder) -> tuple[Any, int, int]:
     n = graph.shape[0]
     before, part = parts_of(graph)
     count, bridges = before, []
+    # Among many parts, most shortest ways out are among a few more neighbours.
+    near = finder.nearest(min(n, _NEAR)) if count > _NEAR else None
     while count > 1:
-        # The largest part need not search: whatever joins it is found from the other end.
-        edges = finder.nearest_foreign(np.flatnonzero(part != np.bincount(part).argmax()), part)
+        edges = _ways_out(finder, part, count, near)
         edges = edges.where(np.argsort(edges.lengths, kind="stable"))
         edges = edges.where(np.sort(np.unique(part[edges.tails], return_index=True)[1]))
         if not len(edges.tails):
@@ -119,6 +122,20 @@ def connect(graph: Any, finder: Finder) -> tuple[Any, int, int]:
     if bridges:
         graph = undirected(joined([edges_of(graph), *bridges]), n, graph.dtype)
     return graph, before, count
+
+
+def _ways_out(finder: Finder, part: np.ndarray, count: int, near: Edges | None) -> Edges:
+    """Edges that include the shortest out of each part."""
+    # The largest part need not search: whatever joins it is found from the other end.
+    asking = part != np.bincount(part).argmax()
+    if near is None:
+        return finder.nearest_foreign(np.flatnonzero(asking), part)
+    known = near.where((part[near.tails] != part[near.heads]) & asking[near.tails])
+    best, seen = np.full(count, np.inf), np.zeros(len(part))
+    np.minimum.at(best, part[known.tails], known.lengths)
+    np.maximum.at(seen, near.tails, near.lengths)
+    rows = np.flatnonzero(asking & (seen < best[part]))
+    return joined([known, finder.nearest_foreign(rows, part)]) if len(rows) else known
 
 
 def parts_of(graph: Any) -> tuple[int, np.ndarray]:

@@ -255,8 +255,8 @@ def paired_squares(A: Cloud, i: Array, B: Cloud, j: Array) -> Array:
 def _products(A: Cloud, rows: Any, B: Cloud, columns: slice) -> tuple[Array, Array]:
     """Dot products, and sums of the two squared lengths."""
     (X, x), (Y, y) = A.centred, B.centred
-    if A.sparse:  # this way round, SciPy transposes only the few rows
-        dots = A.place.put((Y[columns] @ X[rows].T).toarray().T)
+    if A.sparse:
+        dots = A.place.put((X[rows] @ Y[columns].T).toarray())
     else:
         dots = A.rows(X, rows) @ Y[columns, :].T
     return dots, A.place.take(x, rows)[:, None] + y[columns]

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._algorithms import graphs, quality
 from .._algorithms.distances import Distances
-from .._algorithms.given import read_given
+from .._algorithms.given import read_given, with_order
 from .._algorithms.isomap import extend, extend_by_landmarks
 from .._algorithms.landmarks import Landmarks, landmarks_at, scale
 from .._algorithms.neighbors import Finder, Rows, finder, finder_among
@@ -128,9 +128,7 @@ class Isomap(ProximityEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
         self._check_parameters()
-        params = self.metric_params
-        if self.metric in ("minkowski", "p") and isinstance(params, dict | None):
-            params = {"p": self.p} | (params or {})
+        params = with_order(self.metric, self.p, self.metric_params)
         given = read_given(X, self.metric, params, sparse=True)
         data, n, rng = given.data, given.n, generator(self.random_state)
         is_graph = given.metric is None and data.sparse

@@ -11,7 +11,7 @@ from scipy.optimize import isotonic_regression
 
 from .. import metrics
 from .._algorithms.distances import Distances
-from .._algorithms.given import Given, read_given
+from .._algorithms.given import Given, read_given, with_order
 from .._algorithms.paths import geodesics
 from .._estimators.base import unpacked
 from .._estimators.isomap import Isomap
@@ -56,8 +56,7 @@ def given_distances(
     params = None
     if metric is None:
         metric, params = getattr(Y, "metric", "euclidean"), getattr(Y, "metric_params", None)
-        if metric in ("minkowski", "p") and hasattr(Y, "p"):
-            params = {"p": Y.p} | (params or {})
+        params = with_order(metric, getattr(Y, "p", 2), params)
     given = read_given(X, metric, params)
     points, _ = read_coordinates(Y, X, given.n)
     with job(backend, given.data.home, given.n * 1e3) as place:

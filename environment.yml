@@ -1,0 +1,26 @@
+# A notebook environment for a machine with an NVIDIA driver. From the root of a clone:
+#   conda env create -f environment.yml && conda activate gpudr && jupyter lab notebooks
+name: gpudr
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - array-api-compat>=1.12
+  - cupy>=14
+  - dask-core
+  - distributed
+  - joblib
+  - jupyterlab
+  - matplotlib-base
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas
+  - psutil
+  - scikit-learn>=1.6
+  - scipy>=1.15
+  - threadpoolctl
+  - tqdm
+  - pip
+  - pip:
+      - .
