@@ -35,7 +35,7 @@ if __name__ == "__main__":
     elapsed, expected = timed(lambda: model.fit_transform(X), 12)
     row("one process, two threads", seconds(elapsed), "", "")
     for count in (2, 1):
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with (
             LocalCluster(n_workers=count, **options) as cluster,
             Client(cluster) as client,

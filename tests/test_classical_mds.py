@@ -127,3 +127,10 @@ def test_goodness_of_fit_needs_the_table_that_was_fitted():
     D[:] = table(cloud(250, seed=1))
     with pytest.raises(ValueError, match="has changed"):
         model.goodness_of_fit()
+
+
+@pytest.mark.parametrize("correction", ["lingoes", "cailliez"])
+def test_corrected_duplicates_stay_in_place(xp, correction):
+    X = xp(np.repeat(cloud(15), 10, axis=0))
+    model = ClassicalMDS(metric="cityblock", correction=correction).fit(X)
+    assert_close(model.transform(X), xp.back(model.embedding_))

@@ -22,7 +22,7 @@ X = make_swiss_roll(2500, random_state=0)[0]
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
@@ -128,7 +128,7 @@ def test_progress_and_ctrl_c(client, monkeypatch):
     [
         (gpudr.MDS(metric_mds=False), cloud()),
         (gpudr.MDS(metric="precomputed"), table(cloud())),
-        (gpudr.ClassicalMDS(metric="precomputed"), table(cloud())),
+        (gpudr.ClassicalMDS(metric="precomputed"), table(cloud(250))),
         (gpudr.Isomap(n_landmarks=20), cloud()),
     ],
 )

@@ -154,3 +154,17 @@ def test_stress_and_residual_variance(xp, scale):
     assert metrics.residual_variance(X, Y) == pytest.approx(
         1 - np.corrcoef(given, embedded)[0, 1] ** 2
     )
+
+
+@pytest.mark.parametrize(("p", "dtype"), [(8, np.float32), (60, np.float64)])
+def test_high_powers_beside_a_far_point(xp, p, dtype):
+    X = cloud(30, 20).astype(dtype)
+    X[0] *= 1e6
+    D = xp.back(pairwise_distances(xp(X), metric="minkowski", p=p))
+    assert_close(D[1:, 1:], cdist(X[1:], X[1:], "minkowski", p=p), 1e-5)
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_a_constant_column_is_named(metric):
+    with pytest.raises(ValueError, match="Column 1 is constant"):
+        pairwise_distances(cloud(d=2) * [1, 0], metric=metric)

@@ -26,7 +26,6 @@ from sklearn.datasets import make_swiss_roll
 from sklearn.neighbors import kneighbors_graph
 
 import gpudr
-from gpudr._algorithms import paths
 from gpudr._kernels import folds, jit, relax, routes, select, stress
 from gpudr._kernels.contraction import contract
 from gpudr._kernels.jit import cuda, gpu_kernel
@@ -397,7 +396,6 @@ def test_isomap_by_a_hierarchy_in_panels(gpu, monkeypatch):
     monkeypatch.setattr(jit, "FUSED_PAIRS", 100**2)
     monkeypatch.setattr(routes, "_CONTRACT", 0)
     monkeypatch.setattr(routes, "_GPU_BATCHES", 2)
-    monkeypatch.setattr(paths, "_SMALL", 0)
     X = roll(108)
     check_fit(gpu.place, gpudr.Isomap(n_neighbors=7), X[:105], X[105:])
     assert launched(gpu) == {"_sweep_gpu"}

@@ -182,3 +182,20 @@ def test_starts(xp):
         MDS(3).fit(xp(X), init=xp(start))
     one, best = (MDS(1, init="random", n_init=n, random_state=0).fit(xp(X)) for n in (1, 6))
     assert best.stress_ < one.stress_
+
+
+def test_missing_near_pairs_are_recovered(xp):
+    D = table(np.random.default_rng(1).random((250, 2)))
+    Y = MDS(metric="precomputed").fit_transform(xp(np.where(D < 0.4, np.nan, D)))
+    assert_close(table(xp.back(Y)), D)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_pair_of_weight_zero_may_hold_anything(xp, dtype):
+    D, W = table(cloud(40)), np.ones((40, 40))
+    W[0, 5] = W[5, 0] = 0
+    model = MDS(metric="precomputed")
+    expected = model.fit(D, weights=W).stress_
+    assert model.fit(xp(np.where(W > 0, D, 1e30), dtype), weights=xp(W)).stress_ == pytest.approx(
+        expected, 1e-3
+    )

@@ -195,3 +195,15 @@ def test_tied_signs(xp, seed):
 def test_impossible_component_counts(k):
     with pytest.raises(ValueError, match=r"must be between 0 and min\(n_samples, n_features\)=5"):
         PCA(k).fit(cloud())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_float32_data_of_exactly_low_rank(xp, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(3, 10)).astype(np.float32)[rng.integers(0, 3, 1000)]
+    model = PCA().fit(xp(X))
+    assert_close(
+        model.explained_variance_, np.linalg.eigvalsh(np.cov(X.T, dtype=float))[::-1], 1e-5
+    )
+    axes = xp.back(model.components_)
+    assert_close(axes @ axes.T, np.eye(10), 1e-5)

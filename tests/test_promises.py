@@ -30,6 +30,9 @@ every_method = pytest.mark.parametrize("method", METHODS)
         gpudr.ClassicalMDS(metric="manhattan"),
         gpudr.MDS(),
         gpudr.Isomap(),
+        gpudr.ClassicalMDS(metric="precomputed"),
+        gpudr.MDS(metric="precomputed"),
+        gpudr.Isomap(metric="precomputed"),
     ]
 )
 def test_scikit_learns_checks(estimator, check):
@@ -45,6 +48,16 @@ def test_exact_in_float32(xp, method):
     Y = xp.back(make(method).fit_transform(xp(X)))
     assert Y.dtype == np.float32
     assert_close(Y, make(method).fit_transform(X.astype(float)), 1e-3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_far_point_leaves_the_other_axes_in_float32(xp, method):
+    X = cloud(300, 3).astype(np.float32)
+    X[0, 0] = 1e5
+    spread = xp.back(make(method).fit_transform(xp(X)))[1:].std(axis=0, dtype=float)
+    np.testing.assert_allclose(
+        spread, make(method).fit_transform(X.astype(float))[1:].std(axis=0), 0.02
+    )
 
 
 @every_method

@@ -27,6 +27,8 @@ DIFFERENT = {
     "test_n_components_none",
     "test_pca_validation",
     "test_sparse_pca_solver_error",
+    # It expects 1.9's deprecations, and gpudr has the arguments of 1.10.
+    "test_future_warning_init_and_metric",
     # It expects whitening to change the likelihood.
     "test_pca_score",
     # It compares the rounding of a stress of zero, to seven digits.

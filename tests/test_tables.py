@@ -10,6 +10,7 @@ from support import assert_close, cloud, table
 from gpudr import MDS, ClassicalMDS, Isomap, metrics, pairwise_distances
 
 D = table(cloud(130))
+FAR = table(cloud(130) + 1e4 * (np.arange(130) == 0)[:, None])
 
 
 @pytest.fixture(params=[ClassicalMDS, MDS, Isomap])
@@ -86,7 +87,9 @@ def test_float32_dot_products_are_accepted(xp, model):
     [
         (changed(3, 70, D[3, 70] * 1.1), "symmetric.*row 70, column 3.*row 3, column 70"),
         (changed(3, 70, D[3, 70] * 1.01), "symmetric"),
-        (changed(3, 70, np.nan), "row 3, column 70"),
+        (changed(3, 70, FAR[3, 70] * 2, source=FAR), "symmetric"),
+        (FAR + np.eye(130), "diagonal"),
+        (np.tril(np.exp(-D)), "diagonal"),
         (changed(3, 70, np.inf), "infinity at row 3, column 70"),
         (changed(70, 3, -1, both=True), "row 70, column 3.*distances are expected"),
         (changed(3, 70, -1), "row 3, column 70"),
@@ -112,6 +115,12 @@ def test_only_mds_takes_missing_pairs(xp, estimator):
 def test_a_sparse_table_is_ambiguous(estimator):
     with pytest.raises(TypeError, match="sparse"):
         estimator(metric="precomputed").fit(sp.csr_array(D))
+
+
+def test_mds_takes_a_pair_from_either_side(xp):
+    model = MDS(metric="precomputed")
+    model.fit(xp(changed(3, 70, np.nan)))
+    assert model.stress_ == pytest.approx(metrics.stress(D, model.embedding_, metric="precomputed"))
 
 
 def test_integers_do_not_wrap(xp):

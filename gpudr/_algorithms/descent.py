@@ -26,7 +26,7 @@ def descend(
     objective: Any, Y: Array, solver: str, max_iter: int, eps: float, verbose: int
 ) -> Descent:
     """Until an iteration gains less than `eps` of the sum of squared distances."""
-    exact = (64 * float(np.finfo(objective.dtype).eps)) ** 2
+    exact = (4 * float(np.finfo(objective.dtype).eps)) ** 2
     steps = SOLVERS[solver](objective, Y)
     with progress("stress") as report:
         for iteration in range(1, max_iter + 1):
@@ -35,8 +35,9 @@ def descend(
                 print(f"Iteration {iteration}: stress {fit.stress:.6g}")
             report(iteration / max_iter)
             converged = gain < eps * fit.norm or fit.norm == 0
-            # Near a perfect fit that test passes while the map still moves, so L-BFGS goes on.
-            settled = solver == "smacof" or gain <= 1e3 * eps * fit.stress
+            # Near a perfect fit, or if a few pairs dominate the sum, that test passes while
+            # the map still moves. So L-BFGS also weighs the gain against the stress itself.
+            settled = solver == "smacof" or gain <= 50 * eps * fit.stress
             if solver == "lbfgs" and (gain <= 0 or fit.stress <= exact * fit.norm):
                 converged = settled = True
             if converged and settled:

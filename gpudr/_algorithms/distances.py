@@ -43,6 +43,10 @@ class Distances:
         """These rows up to the diagonal: at least ``rows.stop`` columns."""
         raise NotImplementedError
 
+    def in_float64(self) -> "Distances":
+        """The same distances, computed in float64."""
+        raise NotImplementedError
+
     def recipe(self) -> Callable[[Place], "Distances"] | None:
         """A picklable function that builds this source elsewhere, if that takes no n x n array."""
         return None

@@ -13,7 +13,7 @@ from .._runtime.memory import block_length, fits, require
 from . import eigen
 from .corrections import corrected
 from .distances import Distances, in_units
-from .scaling import Gower, Scaling, Squares, classical, from_scores
+from .scaling import Gower, Scaling, Squares, classical, from_scores, needs_float64
 from .tables import Table
 
 
@@ -92,7 +92,11 @@ def scale(
     with stays_local("A fit with n_landmarks"):
         landmarks = spread_landmarks(source, n_landmarks, rng)
         table = landmarks.table()
-        return _triangulate(landmarks, table, k, rng, corrected(table, correction, rng)), landmarks
+        scaling = _triangulate(landmarks, table, k, rng, corrected(table, correction, rng))
+        if needs_float64(source, scaling.eigenvalues):
+            landmarks = landmarks_at(source.in_float64(), landmarks.index)
+            scaling = _triangulate(landmarks, landmarks.table(), k, rng, scaling.gower.squares)
+    return scaling, landmarks
 
 
 def _triangulate(
@@ -115,7 +119,7 @@ def _triangulate(
         )
     mean = xp.mean(Y, axis=0)
     Y = in_units(Y - mean, squares.unit)
-    axes = eigen.dense(Y.T @ Y, table.dtype, place)
+    axes = eigen.dense(Y.T @ Y, np.dtype(np.float64), place)
     values = np.where(axes.values > axes.noise, axes.values, 0.0)
     Y, turn = from_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, place)
     turn = axes.vectors @ turn

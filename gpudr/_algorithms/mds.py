@@ -14,7 +14,7 @@ from .descent import descend
 from .distances import in_units
 from .ordinal import OrdinalStress
 from .placement import place_points
-from .starts import classical_start, completed, prepared
+from .starts import classical_starts, completed, prepared
 from .stress import Fit, MetricStress, Targets, sammon_weights
 
 
@@ -47,23 +47,18 @@ def minimise(
             stack.enter_context(
                 stays_local("MDS that is non-metric, weighted or has missing pairs")
             )
-        whole = completed(targets)
-        unit = targets.unit
-        starts = (
-            [classical_start(targets, whole, k)]
-            if starts is None
-            else (in_units(Y, unit) for Y in starts)
-        )
+        whole, unit = completed(targets), targets.unit
+        given = None if starts is None else (in_units(Y, unit) for Y in starts)
         objective: Any = OrdinalStress(targets, ties) if ties else MetricStress(targets)
-        runs = (
-            descend(objective, prepared(Y, objective), solver, max_iter, eps, verbose)
-            for Y in starts
-        )
-        best = min(runs, key=lambda run: run.fit.stress)
-        fit, placing = (
-            best.fit,
-            {"unit": unit, "extent": targets.extent, "sammon": targets.sammon, "curve": None},
-        )
+        best: Any = None
+        for Y in given or classical_starts(targets, whole, k):
+            run = descend(objective, prepared(Y, objective), solver, max_iter, eps, verbose)
+            # A later start must win by more than the stopping rule leaves open, or rounding
+            # would choose between two views of one map.
+            margin = 0 if given else 100 * eps * run.fit.norm
+            best = run if best is None or run.fit.stress < best.fit.stress - margin else best
+        fit = best.fit
+        placing = {"unit": unit, "extent": targets.extent, "sammon": targets.sammon, "curve": None}
         if ties:
             objective.refit(fit.Y)
             placing["curve"], unit = objective.curve(), 1.0

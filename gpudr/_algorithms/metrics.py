@@ -57,7 +57,8 @@ class Metric:
         """The p-norm of prepared points that ranks pairs as the metric does, if one does."""
         if self.euclidean_order or not self.native:
             return 2.0 if self.native else None
-        return {"manhattan": 1.0, "chebyshev": math.inf}.get(str(self.name), self.params.get("p"))
+        p = self.params.get("p", math.inf)  # a tree's higher powers could underflow
+        return {"manhattan": 1.0, "chebyshev": math.inf}.get(str(self.name), p if p <= 16 else None)
 
 
 def read_metric(name: Any, params: dict[str, Any] | None) -> Metric:
@@ -88,8 +89,14 @@ def fitted_metric(metric: Metric, X: Array) -> Metric:
     if metric.name not in ("seuclidean", "mahalanobis") or metric.params:
         return metric
     X = _dense(X, HOST, np.float64)
+    if len(constant := np.flatnonzero(np.ptp(X, axis=0) == 0)):
+        raise ValueError(
+            f"Column {constant[0]} is constant, so the {metric.name} metric would divide by zero."
+        )
     if metric.name == "seuclidean":
         return Metric(metric.name, {"V": X.var(axis=0, ddof=1)})
+    if np.linalg.matrix_rank((X - X.mean(axis=0)) / X.std(axis=0)) < X.shape[1]:
+        raise ValueError("The mahalanobis metric needs linearly independent columns, or VI.")
     return Metric(metric.name, {"VI": np.linalg.inv(np.atleast_2d(np.cov(X.T)))})
 
 
@@ -227,7 +234,7 @@ def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     if name == "jaccard":
         shared, total = _products(A, rows, B, columns)
         return (total - 2 * shared) / xp.maximum(total - shared, 1.0)
-    p = A.metric.params.get("p", 1)
+    p = float(A.metric.params.get("p", 1))
     operands = A.columns(rows), B.columns(columns), p, A.dtype, place, A.n * B.n
     total = folds.fold_pairs(_FOLDS[name], *operands)
     if name == "braycurtis":
@@ -237,7 +244,19 @@ def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
         return total / xp.where(sums > 0, sums, 1.0)
     if name == "hamming":
         return total / A.points.shape[1]
-    return B.true_distances(total if p == 1 else total ** (1 / p))
+    if name != "minkowski":
+        return B.true_distances(total)
+    # High powers of small differences underflow, so such pairs are scaled by their own largest.
+    faint = total < float(np.finfo(A.dtype).tiny / np.finfo(A.dtype).eps)
+    i, j = map(to_host, xp.nonzero(faint))
+    total, mended = total ** (1 / p), []
+    for part in slices(len(i), block_length(place, 8 * A.points.shape[1])):
+        gaps = xp.abs(A.columns(np.arange(A.n)[rows][i[part]]) - B.columns(j[part] + columns.start))
+        size = xp.max(gaps, axis=0)
+        mended.append(size * xp.sum((gaps / xp.where(size > 0, size, 1.0)) ** p, axis=0) ** (1 / p))
+    if mended:
+        total[faint] = xp.concat(mended)
+    return B.true_distances(total)
 
 
 def paired_squares(A: Cloud, i: Array, B: Cloud, j: Array) -> Array:

@@ -37,6 +37,9 @@ class Geodesics(Distances):
         # A hierarchy's sweep is as quick as reading from memory.
         self.worth_keeping = self.table is None and plan.hierarchy is None
 
+    def in_float64(self) -> Distances:
+        return Geodesics(self.plan.in_float64(), np.dtype(np.float64), self.place)
+
     def recipe(self) -> Callable[[Place], Distances] | None:
         return None if self.in_place else partial(Geodesics, self.plan, self.dtype)
 

@@ -23,6 +23,9 @@ class Points(Distances):
     def cloud(self) -> Cloud:
         return Cloud(self.X, self.metric, self.dtype, self.place)
 
+    def in_float64(self) -> Distances:
+        return Points(self.X, self.metric, np.dtype(np.float64), self.place)
+
     def recipe(self) -> Callable[[Place], Distances]:
         X = self.X if sp.issparse(self.X) else to_host(self.X)
         return partial(Points, X, self.metric, self.dtype)

@@ -159,11 +159,12 @@ def _magnified(
         # Take out what leaked in from the strong axes.
         cross = S.T @ (cross - rest[:, None] * sums)
         leak = cross / place.put(values[:strong, None].copy())
+        leak = xp.where(xp.abs(leak) < 1e-2, leak, 0.0)  # from axes that are only rounding
         gram = gram - sums[:, None] * sums / Z.n - cross.T @ leak
         more, turn = _top(gram, Z.d, place)
         V = xp.concat([S + W @ leak.T, (W - S @ leak) @ turn], axis=1)
         values, weak = np.concatenate([values[:strong], more]), _WEAK * more[0]
-    return values, V
+    return values, xp.linalg.qr(V)[0]
 
 
 def _by_gram(Z: Shifted, k: int) -> Axes | None:

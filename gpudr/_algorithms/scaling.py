@@ -39,15 +39,16 @@ class Gower:
 
     def part(self, block: Array, weights: Array, place: Place) -> Array:
         """What the distances to some anchors add, given those anchors' weights."""
-        total = 0.0
-        for anchors in slices(
-            block.shape[1], max(256, block_length(place, 8 * block.shape[0], 1 << 18))
-        ):
-            tile = place.put(block[:, anchors], np.float64)
-            squares = self.squares.unlifted(tile)
-            if self.squares.lift:  # a point at distance zero is the anchor itself
-                squares += self.squares.lift * place.put(tile > 0, np.float64)
+        xp, total = place.xp, 0.0
+        width = max(256, block_length(place, 8 * block.shape[0], 1 << 18))
+        for anchors in slices(block.shape[1], width):
+            squares = self.squares.unlifted(place.put(block[:, anchors], np.float64))
             total = total + squares @ weights[anchors, :]
+        if self.squares.lift:
+            # All are lifted but the point itself, which is any one of those at distance zero.
+            own = place.put(block == 0, np.float64)
+            own /= xp.maximum(xp.sum(own, axis=1, keepdims=True), 1.0)
+            total = total + self.squares.lift * ((1 - own) @ weights)
         return total
 
     def state(self) -> dict[str, Any]:
@@ -149,6 +150,11 @@ def plain_squares(source: Distances) -> Squares:
     return Squares(unit_for(source.extent))
 
 
+def needs_float64(source: Distances, values: np.ndarray) -> bool:
+    """Whether the last eigenvalue has too few digits, as when a far point sets the first."""
+    return source.dtype == np.float32 and abs(values[-1]) < 1e-3 * values[0]
+
+
 def classical(
     source: Distances, k: int, rng: np.random.Generator, squares: Squares | None = None
 ) -> Scaling:
@@ -157,16 +163,18 @@ def classical(
     B = DoubleCentred(source, squares)
     found = min(k, n)
     pairs = B.eigenpairs(found, rng)
+    if needs_float64(source, pairs.values[:found]):
+        source.release()
+        with source.in_float64() as wide:
+            return classical(wide, k, rng, squares)
     values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
     U = eigen.oriented(pairs.vectors, values, found, pairs.noise, source.dtype, place)
-    U, wanted = (
-        padded(U - place.xp.mean(U, axis=0), k, place),
-        np.pad(values[:found], (0, k - found)),
-    )
+    U = padded(U - place.xp.mean(U, axis=0), k, place)
+    wanted = np.pad(values[:found], (0, k - found))
     root = np.sqrt(np.maximum(wanted, 0))
     weights = U * place.put(np.divide(-unit / 2, root, out=np.zeros(k), where=root > 0))
     trace = float(place.xp.sum(B.row_means)) / 2 + squares.lift * (n - 1) / 2
-    euclidean = values[-1] >= -math.sqrt(np.finfo(source.dtype).eps) * abs(values[0])
+    euclidean = values[-1] >= -1e-5 * abs(values[0])  # a table's own rounding may give less
     return Scaling(
         embedding=U * place.put(root * unit),
         eigenvalues=wanted * unit * unit,

@@ -1,5 +1,6 @@
 """Where a stress solver starts."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -21,10 +22,14 @@ _LANDMARKS = 128
 
 
 class Completed(Distances):
-    """A table whose unknown entries are the shortest ways through known ones."""
+    """A table whose unknown entries are the shortest ways through known ones or, if
+    `as_near`, less than the usual distance to a known neighbour.
+    """
+
+    as_near = False
 
     def __init__(self, targets: Targets) -> None:
-        super().__init__(targets.n, targets.dtype, targets.place)
+        super().__init__(targets.n, np.dtype(np.float64), targets.place)
         finder = Rows(targets, self.n, missing=True)
         near = others(finder, min(_KNOWN_NEIGHBORS, self.n - 1))
         graph, _, groups = connect(undirected(near, self.n, self.dtype), finder)
@@ -41,19 +46,18 @@ class Completed(Distances):
         return self.matrix(np.arange(self.n)[index])
 
     def matrix(self, index: np.ndarray | None = None) -> Array:
+        given, xp = self.place.put(self.targets.matrix(index), self.dtype), self.place.xp
+        if self.as_near:
+            return xp.where(xp.isnan(given), float(self.graph.data.mean()) / 2, given)
         self._paths = self._paths or geodesics(self.graph, "D", _LANDMARKS, self.place)
-        given, xp = self.targets.matrix(index), self.place.xp
         return xp.where(xp.isnan(given), self._paths.matrix(index), given)
 
 
 def completed(targets: Targets) -> Completed | None:
     """None if every pair is known. Refuses pairs that leave the points unconnected."""
-    weights = targets.weights
-    if not targets.missing and (weights is None or not _has_zeros(weights)):
-        return None
-    whole = Completed(targets)
-    targets.extent = whole.extent  # a pair of weight zero may hold any value
-    return whole
+    if targets.missing or (targets.weights and _has_zeros(targets.weights)):
+        return Completed(targets)
+    return None
 
 
 def _has_zeros(weights: Distances) -> bool:
@@ -64,12 +68,15 @@ def _has_zeros(weights: Distances) -> bool:
     )
 
 
-def classical_start(targets: Targets, whole: Completed | None, k: int) -> Array:
-    """(n, k), in the targets' unit."""
+def classical_starts(targets: Targets, whole: Completed | None, k: int) -> Iterator[Array]:
+    """Each is (n, k), in the targets' unit. Missing pairs may be the far ones or the near."""
     rng = generator(None)
     if whole is None:
-        return classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding
-    return scale(whole, k, min(whole.n, max(_LANDMARKS, 4 * k)), None, rng)[0].embedding
+        yield classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding
+        return
+    for as_near in (False, True):
+        whole.as_near = as_near
+        yield scale(whole, k, min(whole.n, max(_LANDMARKS, 4 * k)), None, rng)[0].embedding
 
 
 class FirstLayer(Distances):
@@ -81,6 +88,9 @@ class FirstLayer(Distances):
 
     def rows(self, index: Any) -> Array:
         return self.targets.rows(index)
+
+    def in_float64(self) -> Distances:
+        return self.targets.in_float64()
 
     def fold(self, step: Any, shape: tuple[int, ...], *args: Any, **options: Any) -> Array:
         return self.targets.fold(partial(_on_first_layer, step), shape, *args, **options)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._kernels.stress import stress_panel
 from .._runtime.backend import Array, Place, place_of, to_host
-from .distances import Distances, in_units, off_diagonal, unit_for
+from .distances import Distances, in_units, largest, off_diagonal, unit_for
 
 # Sammon's weight 1 / δ has no finite limit. Closer pairs are duplicates, and get no weight:
 # the same forces act on both, so they stay together.
@@ -42,12 +42,25 @@ class Targets(Distances):
         super().__init__(source.n, source.dtype, source.place)
         self.source, self.weights, self.sammon = source, weights, sammon
         self.missing = source.missing
-        self.unit = unit_for(source.extent)
+        extent = source.extent
+        if weights:  # a pair of weight zero may hold any value
+            first = slice(0, min(self.n, 8))
+            heard = (weights.rows(first) > 0) & (source.rows(first) > 0)
+            extent = (
+                largest(self.place.xp.where(heard, source.rows(first), 0.0), self.place) or extent
+            )
+        self.unit = unit_for(extent)
         self.weight_unit = unit_for(weights.extent) if weights else 1.0
-        self.extent = source.extent / self.unit
+        self.extent = extent / self.unit
         self.weighted = bool(weights or sammon or self.missing)
         self.layers = (2,) if self.weighted else ()
         self.worth_keeping = not source.in_place or self.unit != 1 or self.weighted
+
+    def in_float64(self) -> Distances:
+        """Without the weights."""
+        wide = Targets(self.source.in_float64(), None, False)
+        wide.unit, wide.extent = self.unit, self.extent
+        return wide
 
     def recipe(self) -> Callable[[Place], Distances] | None:
         inner = None if self.weights else self.source.recipe()
@@ -70,9 +83,11 @@ class Targets(Distances):
             return targets
         targets = targets[:, : rows.stop]
         known = ~xp.isnan(targets) & off_diagonal(rows, rows.stop, self.place)
-        targets, weights = xp.where(known, targets, 0.0), self.place.put(known, self.dtype)
+        weights = self.place.put(known, self.dtype)
         if self.weights:
-            weights *= in_units(self.weights.panel(rows)[:, : rows.stop], self.weight_unit)
+            given = in_units(self.weights.panel(rows)[:, : rows.stop], self.weight_unit)
+            weights *= self.place.put(given, self.dtype)
+        targets = xp.where(weights > 0, targets, 0.0)
         if self.sammon:
             weights *= sammon_weights(targets, self.extent, self.place)
         return xp.stack([targets, weights])

@@ -58,6 +58,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Rows with the columns that were fitted."""
         check_is_fitted(self)
         data = read_points(X, lazy=lazy)
+        self._check_columns(X, data)
+        return data
+
+    def _check_columns(self, X: Any, data: Input) -> None:
         named = data.columns is not None or hasattr(self, "feature_names_in_")
         problem = ""
         if named or data.shape[1] != self.n_features_in_:
@@ -73,7 +77,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         )
         if problem:
             raise ValueError(problem)
-        return data
 
     def _output(self, data: Input, Y: Array) -> Array:
         """The result of a transform. A frame, if `set_output` asks for one, needs a host array."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from .._algorithms.distances import Distances
 from .._algorithms.given import Given
@@ -10,7 +11,7 @@ from .._algorithms.metrics import Metric
 from .._algorithms.points import Crossing, Points
 from .._algorithms.tables import check_new_rows, read_table
 from .._runtime.backend import Array, Place, to_host
-from .._runtime.inputs import Input
+from .._runtime.inputs import Input, read_points
 from .._runtime.job import job_at
 from .._runtime.memory import require
 from .._runtime.parameters import check_integer
@@ -79,11 +80,13 @@ class ProximityEstimator(Estimator):
 
     def _read_new_rows(self, X: Any, missing: bool = False, sparse: bool = False) -> Input:
         """New points or, if the fit was precomputed, their distances to the fitted ones."""
-        data = self._read_new(X)
+        check_is_fitted(self)
+        data = read_points(X)
         if self._model["metric"] is None:
             check_new_rows(data, missing=missing, sparse=sparse)
         else:
             data.check_finite()
+        self._check_columns(X, data)
         return data
 
     def _crossing(self, data: Input, points: Points | None, place: Place) -> Crossing:

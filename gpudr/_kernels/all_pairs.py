@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.backend import Array, Place
+from .._runtime.backend import Array, Place, dtype_of
 from .._runtime.blocks import each, slices, stack
 from .._runtime.job import progress
 from .._runtime.memory import block_length, require
@@ -70,6 +70,6 @@ def through(seeds: Any, table: Array, place: Place) -> Array:
     for s in range((stops - starts).max()):
         e = np.minimum(starts + s, stops - 1)
         way = place.take(table, seeds.indices[e])
-        way += place.put(seeds.data[e, None])
+        way += place.put(seeds.data[e, None], dtype_of(table))
         best = way if best is None else place.xp.minimum(best, way)
     return best

@@ -1,7 +1,7 @@
 """The choice of a shortest-path engine, and of the vertex numbering that it runs best on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,12 @@ class Plan:
     order: np.ndarray  # the old number of each vertex
     graph: Any = None  # renumbered
     hierarchy: Hierarchy | None = None
+
+    def in_float64(self) -> "Plan":
+        if self.hierarchy is None:
+            return replace(self, graph=self.graph.astype(np.float64))
+        upward = self.hierarchy.upward.astype(np.float64)
+        return replace(self, hierarchy=replace(self.hierarchy, upward=upward))
 
 
 @dataclass(frozen=True)
