@@ -284,8 +284,11 @@ if __name__ == "__main__":
         for name, make in jobs(n):
             if any(part in name for part in args.only.split("|")):
                 ours, theirs = make()
+                start = time.perf_counter()
                 size = f"{peak(ours) / 1e6:.3g} MB"  # also compiles whatever it needs
-                our_time, their_time = measure(ours), theirs and measure(theirs)
+                first = time.perf_counter() - start
+                our_time = first if first > 1.5 and n > 5000 else measure(ours)
+                their_time = theirs and measure(theirs)
                 ratio = f"{their_time / our_time:.1f}" if theirs else ""
                 row(name, n, seconds(our_time), seconds(their_time) if theirs else "", ratio, size)
                 cells[name][n] = seconds(our_time) + (f" ({ratio}×)" if theirs else "")

@@ -60,11 +60,14 @@ class Distances:
         )
         return even_length(self.n, longest, self.place)
 
-    def keep(self, share: float = 1.0) -> None:
+    def keep(self, share: float) -> None:
         """From now on store each panel when it is first computed, if that `share` of them fits."""
         if self.worth_keeping and self._store is None:
             entries = share * self.n * (self.n + min(self.height, self.n)) / 2
             self._store = Store.if_it_fits(math.prod(self.layers) * entries, self.dtype, self.place)
+
+    def keep_all(self) -> None:
+        self.keep(1.0)
 
     def release(self) -> None:
         """Give up what is stored, here and on a cluster's workers."""

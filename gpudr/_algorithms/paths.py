@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from .._kernels import routes
 from .._kernels.dense import put_rows
 from .._runtime.backend import Array, Place
-from .._runtime.blocks import each, slices
+from .._runtime.blocks import each, slices, threads_at
+from .._runtime.job import progress
 from .distances import Distances, Step
 
 METHODS = ("auto", "relax", "D", "FW")
@@ -33,6 +34,7 @@ class Geodesics(Distances):
         self.plan, self.position = plan, np.argsort(plan.order)
         self.engine = routes.engine(plan, dtype, place)
         self.table = self.engine.table
+        self._later: list[Array] = []
         self.in_place, self.by_column = self.table is not None, plan.method == "relax"
         # A hierarchy's sweep is as quick as reading from memory.
         self.worth_keeping = self.table is None and plan.hierarchy is None
@@ -60,10 +62,32 @@ class Geodesics(Distances):
         m = len(starts)
         return sp.csr_array((np.zeros(m, self.dtype), starts, np.arange(m + 1)), shape=(m, self.n))
 
+    def keep_all(self) -> None:
+        """By symmetry, each stored panel holds final rows of the tiles of all earlier ones.
+
+        They are found in waves from the last, so that what each knows is the same in every run.
+        """
+        if self._store is not None:
+            return
+        super().keep_all()
+        if self._store is None or not self.engine.reuses:
+            return
+        panels, turn = self.panels(), 2 * threads_at(self.place)
+        try:
+            with progress("paths") as report:
+                for wave in reversed(slices(len(panels), turn * (1 + len(panels) // (16 * turn)))):
+                    self._later = each(self.panel, panels[wave], self.place, "paths") + self._later
+                    report(1 - (wave.start / len(panels)) ** 2)
+        finally:
+            self._later = []
+
     def _panel(self, rows: slice) -> Array:
         if self.in_place:
             return self.table[rows, :]
-        return self._solve(self._seeds(np.arange(rows.start, rows.stop)), rows.stop)
+        seeds = self._seeds(np.arange(rows.start, rows.stop))
+        if self._later:
+            return self.engine.solve(seeds, rows.stop, [panel[:, rows] for panel in self._later])
+        return self._solve(seeds, rows.stop)
 
     def rows(self, index: Any) -> Array:
         return self.matrix(np.arange(self.n)[index])

@@ -8,6 +8,7 @@ nothing changes, on any graph; `Sweeps` needs a contraction hierarchy and visits
 """
 
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -114,13 +115,22 @@ class Relaxation:
         self.search, self.incoming = Search(graph), edges(graph.T.tocsr())
         self.scratch = _Scratch(graph.shape[0])
 
-    def __call__(self, seeds: Any, count: int) -> Array:
+    def __call__(self, seeds: Any, count: int, known: Sequence[Array] = ()) -> Array:
+        """`known` holds, in blocks, the final rows of the last vertices."""
         tile = self.scratch.tile(self.search.graph.dtype)[:-1]
-        tile.fill(np.inf)
+        unknown = len(tile) - sum(map(len, known))
+        tile[:unknown] = np.inf
+        if known:
+            np.concatenate(known, out=tile[unknown:])
         tile[seeds.indices, _lane_of(seeds)] = seeds.data
-        order = self.search.settle(seeds.indices, seeds.data)
-        active = np.ones(len(tile), np.bool_)
-        graph = *self.incoming, *self.search.edges[:2]
+        graph, active = (*self.incoming, *self.search.edges[:2]), np.ones(len(tile), np.bool_)
+        if known:  # one sweep away from those rows orders the rest well enough, with no search
+            _relax_cpu(
+                *graph, np.arange(unknown, dtype=np.uint32)[::-1].copy(), tile.ravel(), active
+            )
+            order = np.argsort(tile[:unknown, 0]).astype(np.uint32)
+        else:
+            order = self.search.settle(seeds.indices, seeds.data)
         while _relax_cpu(*graph, order, tile.ravel(), active):
             pass  # back in Python, where Ctrl-C is seen
         return tile[:count, : seeds.shape[0]].T

@@ -39,10 +39,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Engine:
-    solve: Callable[[Any, int], Array]  # from `batch` rows of seeds to the first so many vertices
+    solve: Callable[..., Array]  # from `batch` rows of seeds to the first so many vertices
     batch: int
     place: Place  # where it runs
     table: Array = None  # all the distances, if it only looks them up
+    reuses: bool = False  # whether `solve` gains from rows that are known already
 
 
 def choose_method(graph: Any, sources: int, directed: bool, place: Place) -> str:
@@ -96,7 +97,7 @@ def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
         return Engine(solve, WARP * max(1, min(batches, _GPU_BATCHES)), place)
     if kind == "cpu":
         solve = Sweeps(plan.hierarchy) if plan.hierarchy else Relaxation(plan.graph)
-        return Engine(solve, lane_count(dtype), place)
+        return Engine(solve, lane_count(dtype), place, reuses=not plan.hierarchy)
     batch = block_length(place, n * dtype.itemsize)
     return Engine(PortableRelaxation(plan.graph, place), batch, place)
 

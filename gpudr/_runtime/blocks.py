@@ -17,10 +17,14 @@ def slices(stop: int, length: int, start: int = 0) -> list[slice]:
     return [slice(at, min(at + length, stop)) for at in range(start, stop, length)]
 
 
+def threads_at(place: Place) -> int:
+    state = current_job.get()
+    return state.threads if state and state.pool and place.is_host else 1
+
+
 def even_length(n: int, longest: int, place: Place) -> int:
     """A length that cuts `n` into equal blocks, two for each thread or a multiple of that."""
-    state = current_job.get()
-    turn = 2 * state.threads if state and state.pool and place.is_host and n > 512 else 1
+    turn = 2 * threads_at(place) if n > 512 and threads_at(place) > 1 else 1
     return -(-n // (turn * -(-n // (longest * turn))))
 
 
@@ -44,8 +48,7 @@ def fold(
     The first share x of the blocks holds ``x ** growth`` of the work: 2 for a triangle's rows.
     """
     state = current_job.get()
-    pool = state.pool if state and place.is_host else None
-    shares = max(1, min(state.threads, len(blocks))) if state and pool else 1
+    shares = max(1, min(threads_at(place), len(blocks)))
     stop = threading.Event()
 
     def run(share: int, report: Callable[[float], None] = lambda done: None) -> T:
@@ -66,9 +69,9 @@ def fold(
         return run(*args)
 
     with progress(stage) as report:
-        if pool is None or shares == 1:
+        if state is None or state.pool is None or shares == 1:
             return [run(0, report)]
-        others = [pool.submit(copy_context().run, alone, share) for share in range(1, shares)]
+        others = [state.pool.submit(copy_context().run, alone, share) for share in range(1, shares)]
         try:
             return [copy_context().run(alone, 0, report), *(other.result() for other in others)]
         finally:

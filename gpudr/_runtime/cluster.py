@@ -28,7 +28,7 @@ def fold_panels(
     if source.on_workers:
         return source.place.put(source.on_workers.fold(step, shape, args, stage, reuse))
     if reuse:
-        source.keep()
+        source.keep_all()
     return fold_here(source, source.panels(), step, shape, args, stage)
 
 
