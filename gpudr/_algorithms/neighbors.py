@@ -59,6 +59,9 @@ class Finder:
         """For these rows, edges that include each one's shortest into another `part`."""
         raise NotImplementedError
 
+    def forget(self) -> None:
+        """Free whatever is as large as the points. A later search builds it again."""
+
     @property
     def ball_rows(self) -> int:
         return block_length(self.place, 4 * self.n, 1 << 24)
@@ -290,6 +293,9 @@ class Products(Measured):
             points.indexes["single"] = self._single(points)
         self.Y, self.y = points.indexes["single"]
         self.X, self.x = (self.Y, self.y) if queries is points else self._single(queries)
+
+    def forget(self) -> None:
+        del self.points.indexes["single"], self.X, self.Y
 
     def _single(self, cloud: Cloud) -> tuple[Array, Array]:
         """Centred rows, and half of their squared lengths less the error."""

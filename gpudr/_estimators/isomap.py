@@ -154,6 +154,7 @@ class Isomap(ProximityEstimator):
                 cache.pop("table", None)
                 search = finder_among(source)
             graph = graphs.neighbor_graph(search, dtype=data.dtype, **rule)
+            search.forget()
             paths = geodesics(graph, self.path_method, count or n, place)
             scaling, landmarks = scale(paths, self.n_components, count, None, rng)
             warn_if_lacking(scaling)
