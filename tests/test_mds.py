@@ -100,6 +100,14 @@ def test_unconnected_groups_are_refused(xp, metric, init):
         model.fit(xp(cloud(60)), weights=xp(group[:, None] == group))
 
 
+def test_non_metric_parts_join_up(xp, monkeypatch):
+    D = np.ceil(table(cloud(50)) * 40)
+    model = MDS(3, metric="precomputed", metric_mds=False)
+    expected = model.fit_transform(D)
+    monkeypatch.setattr("gpudr._algorithms.ordinal._PART", 100)
+    assert_close(model.fit_transform(xp(D)), expected)
+
+
 def test_primary_ties_are_free(xp):
     D = xp(np.ceil(table(cloud(40, 2) * 3)))
     assert MDS(metric="precomputed", metric_mds=False).fit(D).stress_ < 1e-3

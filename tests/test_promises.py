@@ -224,3 +224,11 @@ def test_displaying_computes_nothing(method, monkeypatch):
     model = make(method).fit(cloud())
     monkeypatch.setattr(type(model), "_square", lambda *args: pytest.fail("it was computed"))
     assert type(model).__name__ in model._repr_html_()
+
+
+@every_method
+def test_a_tiny_limit_only_shrinks_blocks(method):
+    X = cloud(230)
+    with gpudr.config_context(memory_limit="20kB"):
+        Y = make(method).fit_transform(X)
+    assert_close(Y, make(method).fit_transform(X))

@@ -9,7 +9,7 @@ from .._runtime.backend import HOST, Array
 from .._runtime.blocks import each, slices
 from .._runtime.cluster import stays_local
 from .._runtime.job import progress
-from .._runtime.memory import block_length, fits, require
+from .._runtime.memory import block_length, fits, require_if_large
 from . import eigen
 from .corrections import corrected
 from .distances import Distances, in_units
@@ -23,7 +23,9 @@ class Landmarks:
     def __init__(self, source: Distances, count: int) -> None:
         self.source, self.place = source, source.place
         row = source.n * source.dtype.itemsize
-        require(count * count * 8, self.place, f"A table of {count:,} landmarks", "Use fewer")
+        require_if_large(
+            count * count * 8, self.place, f"A table of {count:,} landmarks", "Use fewer"
+        )
         self.storing = fits(1.5 * count * row + count * count * 8, self.place)
         self.longest = block_length(self.place, row, 1 << 28)
         self.index = np.empty(0, np.int64)

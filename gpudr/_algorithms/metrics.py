@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from .._kernels import folds
 from .._runtime.backend import HOST, Array, Place, dtype_of, to_host
 from .._runtime.blocks import slices
-from .._runtime.memory import block_length
+from .._runtime.memory import block_length, fits, require_if_large
 from .._runtime.parameters import check_real
 from .distances import in_units, largest, unit_for
 
@@ -110,14 +110,11 @@ class Cloud:
         self.place = place if metric.native else HOST
         self.like = like
         self.indexes: dict[str, Any] = {}  # what a neighbour search builds once
-        # Sparse rows stay so only where a sparse product is the metric's own route.
-        self.sparse = sp.issparse(X) and X.shape[1] > 64 and X.nnz * 20 < math.prod(X.shape)
-        self.sparse = like.sparse if like else self.sparse
-        X = (
-            sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
-            if self.sparse
-            else _dense(X, self.place, dtype)
-        )
+        self.sparse = like.sparse if like else _stays_sparse(X, place)
+        if self.sparse:
+            X = sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
+        else:
+            X = _dense(X, self.place, dtype)
         self.unit = 1.0
         if metric.native and metric.name in _DEGREE:
             self.unit = like.unit if like else self._unit(X)
@@ -322,5 +319,16 @@ def _on_host(A: Cloud, rows: Any, B: Cloud, columns: slice) -> np.ndarray:
     return np.maximum(block, 0).astype(A.dtype)
 
 
+def _stays_sparse(X: Array, place: Place) -> bool:
+    """Dense products are quicker unless a matrix is wide and nearly empty."""
+    if not sp.issparse(X) or X.shape[1] <= 64:
+        return False
+    return 20 * X.nnz < math.prod(X.shape) or not fits(32 * math.prod(X.shape), place)
+
+
 def _dense(X: Array, place: Place, dtype: Any) -> Array:
-    return place.put(X.toarray() if sp.issparse(X) else X, dtype)
+    if sp.issparse(X):
+        job = f"This metric, which makes a sparse {X.shape[0]:,} x {X.shape[1]:,} matrix dense,"
+        require_if_large(8 * math.prod(X.shape), place, job, "Use the cosine or Euclidean metric")
+        X = X.toarray()
+    return place.put(X, dtype)

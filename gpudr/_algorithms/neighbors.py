@@ -13,7 +13,7 @@ from scipy.spatial import cKDTree
 from .._kernels.select import Smallest
 from .._runtime.backend import HOST, Array, Place, to_host
 from .._runtime.blocks import each, fold, slices, stack
-from .._runtime.memory import block_length, require
+from .._runtime.memory import block_length, require_if_large
 from .distances import Distances, largest
 from .metrics import Cloud, measure, paired_squares
 from .points import Points
@@ -69,7 +69,7 @@ class Finder:
     def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
         """The `k` shortest finite edges of each row, in order."""
         rows = np.arange(self.m) if rows is None else rows
-        require(40 * len(rows) * k, HOST, f"A graph of {len(rows) * k:,} edges", _FEWER)
+        require_if_large(40 * len(rows) * k, HOST, f"A graph of {len(rows) * k:,} edges", _FEWER)
         count = min(self.n, k + self.spare)
         index, distance, floor = self.candidates(rows, count)
         mixed = np.flatnonzero((distance[:, 1:] <= distance[:, :-1]).any(axis=1))
@@ -96,7 +96,7 @@ class Finder:
         sample = rows[:: max(1, self.m // 16)] if self.m * self.n > 1 << 22 else rows[:0]
         if len(sample):
             count = len(self._balls(sample, radii[sample]).tails) * self.m // len(sample)
-            require(80 * count, HOST, f"A graph of about {count:,} edges", _FEWER)
+            require_if_large(80 * count, HOST, f"A graph of about {count:,} edges", _FEWER)
         edges = self._balls(rows, radii)
         return edges.where(edges.lengths <= radius)
 

@@ -17,7 +17,7 @@ from .stress import Fit, Targets, safe_step
 
 TIES = ("primary", "secondary")
 
-_PART = 1 << 17  # pairs that a thread takes at a time
+_PART = 1 << 18  # pairs that a thread takes at a time
 
 
 def require_ordinal(n: int) -> None:
@@ -43,11 +43,12 @@ def _sorted_pairs(targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     # enough for that to misplace them, and a stable sort is quick on what is nearly sorted.
     given, low = np.abs(given, dtype=np.float64), (1 << len(given).bit_length()) - 1
     order = np.sort(given.view(np.int64) & ~low | np.arange(len(given))) & low
-    given = given[order]
+    given = given.take(order)
     if (given[1:] < given[:-1]).any():
         mended = np.argsort(given, kind="stable")
         given, order = given[mended], order[mended]
-    return i[order], j[order], given, weights[0][order].astype(np.float64) if weights else None
+    i, j, *weights = each(lambda column: column.take(order), [i, j, *weights], HOST, "pairs")
+    return i, j, given, weights[0].astype(np.float64) if weights else None
 
 
 class OrdinalStress:

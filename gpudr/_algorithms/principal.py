@@ -15,7 +15,7 @@ from .._runtime.backend import Array, Place, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input
 from .._runtime.job import threaded_blas
-from .._runtime.memory import block_length, fits, require
+from .._runtime.memory import block_length, fits, require_if_large
 from . import eigen
 from .centring import Shifted, shifted
 
@@ -94,7 +94,7 @@ def _route(Z: Shifted, k: int, rng: np.random.Generator) -> Axes:
     if few and (square > 100 * entries * (k + 16) + 1e7 or not fits(32 * side * side, Z.place)):
         return _by_products(Z, k, rng)
     job = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
-    require(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
+    require_if_large(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
     if Z.d <= Z.n:
         return _by_scatter(Z, k)
     if Z.n * Z.d > 1 << 14 and (axes := _by_gram(Z, k)):
@@ -194,7 +194,9 @@ def _by_gram(Z: Shifted, k: int) -> Axes | None:
 
 
 def _by_svd(Z: Shifted) -> Axes:
-    require(32 * Z.n * Z.d, Z.place, f"An SVD of {Z.n:,} x {Z.d:,}", "Ask for fewer components")
+    require_if_large(
+        32 * Z.n * Z.d, Z.place, f"An SVD of {Z.n:,} x {Z.d:,}", "Ask for fewer components"
+    )
     xp, X = Z.place.xp, Z.block(slice(0, Z.n), dtype=np.float64)
     X = Z.place.put(X.toarray() if Z.sparse else X)
     axes = _moments(Z, xp.sum(X, axis=0), xp.sum(X * X, axis=0))

@@ -133,8 +133,14 @@ class PCA(Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit, and return what `transform` would."""
         data = read_points(X, min_rows=2, lazy=True)
-        self._fit(X, data)
-        return self._transform(data)
+        fitted = object.__new__(
+            type(self)
+        )  # an interrupted transform must leave this one as it was
+        fitted.__dict__ = dict(vars(self))
+        fitted._fit(X, data)
+        scores = fitted._transform(data)
+        self.__dict__ = vars(fitted)
+        return scores
 
     def _fit(self, X: Any, data: Input) -> None:
         if data.lazy:

@@ -46,10 +46,12 @@ def job_at(place: Place, work: float, n_jobs: int | None = None) -> Iterator[Pla
             stack.enter_context(_on_gpu(place))
         if current_job.get() is None:
             state = Job()
+            if work > THREADED_WORK / 4:
+                # For the whole job: BLAS's threads spin after a call, on the cores that ours
+                # need, and NumPy and SciPy each bring their own.
+                stack.enter_context(blas_threads(1))
             if work > THREADED_WORK:
                 state.threads = thread_count(n_jobs)
-                # For the whole job: BLAS's threads spin after a call, on the cores that ours need.
-                stack.enter_context(blas_threads(1))
                 state.pool = stack.enter_context(ThreadPoolExecutor(state.threads, "gpudr"))
             stack.callback(current_job.reset, current_job.set(state))
         yield place

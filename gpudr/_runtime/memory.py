@@ -43,6 +43,12 @@ def require(size: float, place: Place, job: str, alternatives: str) -> None:
         )
 
 
+def require_if_large(size: float, place: Place, job: str, alternatives: str) -> None:
+    """For what no block size can avoid: a small limit is meant to shrink blocks, not to refuse."""
+    if size > 4 * _TRIVIAL:
+        require(size, place, job, alternatives)
+
+
 def block_length(place: Place, unit_bytes: float, host_bytes: int = 1 << 22) -> int:
     """How many rows of `unit_bytes` make a block.
 

@@ -76,11 +76,11 @@ class Spread:
             self.client.cancel(list(pending))
 
     def _start(self, submit: Callable[..., Any], work: "_Opaque") -> list[Any]:
-        copies, totals = {worker: submit(worker, _same, work) for worker in self.residents}, []
+        shared, totals = submit(None, _same, work), []  # workers fetch it from each other
         for worker, tasks in self.chains:
             total = None
             for strips in tasks:
-                total = submit(worker, _add, self.residents[worker], copies[worker], strips, total)
+                total = submit(worker, _add, self.residents[worker], shared, strips, total)
             totals.append(total)
         return totals
 
