@@ -110,7 +110,7 @@ class Cloud:
         self.place = place if metric.native else HOST
         self.like = like
         self.indexes: dict[str, Any] = {}  # what a neighbour search builds once
-        self.sparse = like.sparse if like else _stays_sparse(X, place)
+        self.sparse: bool = like.sparse if like else _stays_sparse(X, place)
         if self.sparse:
             X = sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
         else:

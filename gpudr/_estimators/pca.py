@@ -139,7 +139,7 @@ class PCA(Estimator):
         fitted.__dict__ = dict(vars(self))
         fitted._fit(X, data)
         scores = fitted._transform(data)
-        self.__dict__ = vars(fitted)
+        self.__dict__ = dict(vars(fitted))
         return scores
 
     def _fit(self, X: Any, data: Input) -> None:
