@@ -58,9 +58,12 @@ def pairwise_distances(
     for each in {id(data): data, id(other): other}.values():
         each.check_finite()
     dtype = np.result_type(data.dtype, other.dtype)
-    with job(backend, data.home, m * n * (10 + d), n_jobs) as place:
+    size, host_bound = m * n * dtype.itemsize, other.sparse or not parsed.native
+    with job(
+        backend, data.home, m * n * (10 + d), n_jobs, host_bound=host_bound, result_bytes=size
+    ) as place:
         what = f"A {m:,} x {n:,} matrix of distances"
-        require(m * n * dtype.itemsize, place, what, "Compute it for some rows of X at a time")
+        require(size, place, what, "Compute it for some rows of X at a time")
         points = Points(other.values, fitted_metric(parsed, other.values), dtype, place)
         if other is data:
             return data.restore(points.symmetric_matrix())
@@ -125,11 +128,10 @@ def shortest_path(
         sources.dtype.kind not in "iu" or sources.min() < -n or sources.max() >= n
     ):
         raise ValueError(f"indices must be integers from {-n} to {n - 1}; got {indices!r}.")
-    with job(backend, data.home, sources.size * n * 100) as place:
+    size = sources.size * n * data.dtype.itemsize
+    with job(backend, data.home, sources.size * n * 100, result_bytes=size) as place:
         what = f"A {sources.size:,} x {n:,} matrix of paths"
-        require(
-            sources.size * n * data.dtype.itemsize, place, what, "Ask for some rows with indices"
-        )
+        require(size, place, what, "Ask for some rows with indices")
         edges = read_edges(data, zero_is_edge=isinstance(graph, np.ma.MaskedArray))
         matrix = (
             as_matrix(edges, (n, n), data.dtype) if directed else undirected(edges, n, data.dtype)

@@ -141,7 +141,9 @@ def _both(
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")
     with (
         config_context(client=None),
-        job(backend, given.data.home, given.n**2 * given.pair_cost) as place,
+        job(
+            backend, given.data.home, given.n**2 * given.pair_cost, host_bound=given.host_bound
+        ) as place,
     ):
         Y = place.put(embedded.values, np.float64)
         yield (

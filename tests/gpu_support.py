@@ -85,7 +85,7 @@ class DeviceArray:
         return len(self._values)
 
     def __getattr__(self, name):
-        if name in ("shape", "ndim", "size", "dtype", "itemsize", "T", "mT"):
+        if name in ("shape", "ndim", "size", "dtype", "itemsize", "strides", "T", "mT"):
             return _to_device(getattr(self._values, name))
         if name in ("ravel", "copy"):
             return partial(_on_device, getattr(self._values, name))

@@ -2,8 +2,10 @@
 
 import gc
 import re
+import sys
 import weakref
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,12 +26,16 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.base import clone
 from sklearn.datasets import make_swiss_roll
 from sklearn.neighbors import kneighbors_graph
+from support import double_centred
 
 import gpudr
+from gpudr._algorithms.paths import geodesics
+from gpudr._algorithms.scaling import DoubleCentred, Squares
 from gpudr._kernels import folds, jit, relax, routes, select, stress
 from gpudr._kernels.contraction import contract
 from gpudr._kernels.jit import cuda, gpu_kernel
-from gpudr._runtime.backend import HOST, place_of, to_host
+from gpudr._runtime.backend import HOST, place_of, to_host, to_host_deeply
+from gpudr._runtime.cluster import fold_here
 from gpudr._runtime.inputs import read
 from gpudr._runtime.job import job_at
 
@@ -439,6 +445,42 @@ def test_a_host_array_goes_to_the_gpu_and_comes_back(gpu):
     Y = model.fit_transform(X)
     assert (model.backend_, type(Y), type(model.components_)) == ("cupy", np.ndarray, np.ndarray)
     assert_close(Y, gpudr.PCA(2, backend="numpy").fit_transform(X), 1e-10)
+
+
+@pytest.mark.parametrize("n", [60, 760])
+def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(gpu, monkeypatch, n):
+    """Below 750 points a worker relaxes by the portable form; above, it multiplies 16 at a time."""
+
+    class CpuWorker:
+        def __init__(self, client, n, recipe):
+            self.source = recipe(HOST)
+
+        def fold(self, step, shape, args, stage, reuse):
+            source = self.source
+            return fold_here(source, source.panels(), step, shape, to_host_deeply(args), stage)
+
+        def release(self):
+            pass
+
+    monkeypatch.setitem(sys.modules, "gpudr._runtime.workers", SimpleNamespace(Spread=CpuWorker))
+    paths = geodesics(neighbours(roll(n), 8), "relax", n, gpu.place)
+    V = np.random.default_rng(0).normal(size=(n, 5))
+    with gpudr.config_context(client=SimpleNamespace(nthreads=None)), job_at(gpu.place, 0):
+        product = DoubleCentred(paths, Squares())(gpu.place.put(V))
+    assert_close(product, double_centred(dijkstra(neighbours(roll(n), 8))) @ V, 1e-10)
+
+
+def test_auto_leaves_on_the_host_what_a_gpu_would_not_help(gpu, monkeypatch):
+    monkeypatch.setattr("gpudr._runtime.backend.GPU_CROSSOVER", 1)
+    X = cloud(40, 3)
+    with gpudr.config_context(backend="auto"):
+        assert gpudr.PCA(2).fit(X).backend_ == "cupy"
+        assert gpudr.PCA(2).fit(sp.csr_array(X)).backend_ == "numpy"
+        assert gpudr.ClassicalMDS(metric="canberra").fit(X).backend_ == "numpy"
+        monkeypatch.setattr("gpudr._runtime.memory._free_gpu", lambda place: 1 << 24)
+        X = cloud(1500, 3)
+        assert_close(gpudr.pairwise_distances(X), cdist(X, X), 1e-12)
+    assert not gpu.launches
 
 
 def test_the_portable_form_can_stand_in_for_the_kernels(gpu, monkeypatch):

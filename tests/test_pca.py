@@ -207,3 +207,42 @@ def test_float32_data_of_exactly_low_rank(xp, seed):
     )
     axes = xp.back(model.components_)
     assert_close(axes @ axes.T, np.eye(10), 1e-5)
+
+
+def sparse_example(name):
+    rng = np.random.default_rng(0)
+    noise = sp.random_array((900, 400), density=0.02, format="csr", rng=rng)
+    if name == "repeated":  # every eigenvalue three times, but for what centring moves
+        return sp.block_diag([noise[:300, :150]] * 3, format="csr")
+    if name == "one-hot":
+        return sp.csr_array((np.ones(1200), (np.arange(1200), np.arange(1200) % 400)))
+    if name == "low rank":
+        return noise[:6][rng.integers(0, 6, 900)]
+    scales = np.r_[{"dominant": 1e7}.get(name, 1), np.ones(399)]
+    return sp.csr_array(noise * scales)
+
+
+@pytest.mark.parametrize("name", ["flat", "repeated", "one-hot", "low rank", "dominant"])
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("k", [1, 7])
+@pytest.mark.parametrize("fused_from", [0, np.inf])
+def test_few_axes_of_sparse_data(name, wide, k, fused_from, monkeypatch):
+    monkeypatch.setattr("gpudr._kernels.jit.FUSED_PAIRS", fused_from)
+    monkeypatch.setattr("gpudr._kernels.sparse._PART", 1000)
+    X = sp.csr_array(sparse_example(name).T) if wide else sparse_example(name)
+    model = PCA(k)
+    scores, centred = model.fit_transform(X), X.toarray() - X.mean(axis=0)
+    expected = np.linalg.svd(centred, compute_uv=False)[:k]
+    expected[expected < 1e-13 * expected[0]] = 0
+    np.testing.assert_allclose(model.singular_values_, expected, rtol=1e-9)
+    assert_close(model.components_ @ model.components_.T, np.eye(k), 1e-9)
+    assert_close(scores.T @ scores, np.diag(expected**2), 1e-9)
+
+
+@pytest.mark.parametrize("k", [None, 4, 5, 6])
+def test_constant_columns_are_axes_with_no_variance(xp, k):
+    X = np.insert(cloud(d=4), [0, 2, 2], [0, 0, 7.1], axis=1)
+    model, theirs = PCA(k).fit(xp(X)), decomposition.PCA(4).fit(X)
+    count = (k or 7) - 4
+    assert_close(model.components_, np.r_[theirs.components_, np.eye(7)[[0, 3, 4]][:count]], 1e-9)
+    assert not xp.back(model.explained_variance_)[4:].any()

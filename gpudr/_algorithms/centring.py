@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._kernels.dense import by_rows
+from .._kernels import sparse
+from .._kernels.dense import by_rows, longest_sum, put_product
 from .._kernels.scatter import is_narrow, narrow_scatter
 from .._runtime.backend import HOST, Array, Place, dtype_of, place_of, to_host
-from .._runtime.blocks import fold, slices, stack
+from .._runtime.blocks import each, fold, slices
 from .._runtime.memory import block_length
 from .distances import in_units, largest, unit_for
+
+_FAR = 16  # deviations from the origin, at which float64 products lose 8 bits
 
 
 class Shifted:
@@ -29,18 +33,14 @@ class Shifted:
             if shift.any():
                 X = X - sp.csr_array(np.ones((self.n, 1))) @ sp.csr_array(shift[None, :])
             X = in_units(X, unit)
-        self.X, self._subtracted = X, None
-        if shift.any() and not self.sparse:
-            self._subtracted = place.put(shift)
+        self.X = X
+        self._subtracted = place.put(shift) if np.count_nonzero(shift) and not self.sparse else None
 
     def block(self, rows: slice, columns: slice = slice(None), dtype: Any = None) -> Array:
         """Dense on the place, or sparse on the host."""
         if self.sparse:
-            return (
-                self.X
-                if rows == slice(0, self.n) and columns == slice(None)
-                else self.X[rows, columns]
-            )
+            block = sparse.row_view(self.X, rows)
+            return block if columns in (slice(None), slice(0, self.d)) else block[:, columns]
         block = self.place.put(self.X[rows, columns], dtype or self.dtype)
         if self._subtracted is not None:
             block = block - self._subtracted[columns]
@@ -50,20 +50,20 @@ class Shifted:
         """Rows in a block: few enough to stay in cache, but at least `least` if memory allows."""
         row = 12 * self.X.nnz / self.n + 8 if self.sparse else self.d * self.dtype.itemsize
         return block_length(
-            self.place, row, int(max(1 << (23 if self.sparse else 20), least * row))
+            self.place, row, int(max(1 << (22 if self.sparse else 20), least * row))
         )
 
     def times(self, block: Array, V: Array) -> Array:
         if self.sparse:  # sparse products run on the host
-            product = block @ (V if sp.issparse(V) else to_host(V))
-            return self.place.put(product.toarray() if sp.issparse(product) else product)
+            product = (block @ V).toarray() if sp.issparse(V) else sparse.times(block, to_host(V))
+            return self.place.put(product)
         return block @ V
 
     def sums(
         self, step: Callable[[Array], list[Array]], height: int, dtype: Any = None
     ) -> list[Array]:
         """The float64 sums, over row blocks, of the arrays that `step` returns."""
-        blocks = slices(self.n, min(height, 1 << 16))  # longer float32 sums lose digits
+        blocks = slices(self.n, min(height, longest_sum(dtype or self.dtype, self.place)))
         return self.total(lambda rows: step(self.block(rows, dtype=dtype)), blocks)
 
     def total(self, terms: Callable[[slice], list[Array]], blocks: list[slice]) -> list[Array]:
@@ -85,55 +85,81 @@ class Shifted:
         height = self.height(min(4 * self.d, 1024))
         return self.sums(lambda B: [self.times(B.T, B), self.column_sums(B)], height)
 
+    @cached_property
+    def column_moments(self) -> list[Array]:
+        """The sums, and the sums of squares."""
+        if not self.sparse:
+            return self.sums(
+                lambda B: [self.column_sums(B), self.column_sums(B * B)], self.height()
+            )
+
+        def moments(B: Array) -> list[Array]:
+            columns = B.indices.astype(np.intp)
+            return [self.place.put(np.bincount(columns, x, self.d)) for x in (B.data, B.data**2)]
+
+        return self.sums(moments, self.height())
+
     def column_sums(self, block: Array) -> Array:
         # A product, since NumPy sums the columns of a narrow block slowly.
         return self.times(block.T, self.place.full(block.shape[0], 1.0, dtype_of(block)))
 
-    def project(self, V: Array, rest: Array, dtype: Any = None) -> Array:
-        """(Z - rest) V, for float64 `V` and `rest`."""
-        place, dtype = self.place, dtype or self.dtype
-        offset, V = place.put(rest @ V, dtype), by_rows(place.put(V, dtype), place)
-        height = min(self.n or 1, self.height(min(4 * V.shape[1], 512)))
-        offsets = offset + place.zeros((height, 1), dtype)  # NumPy broadcasts short rows slowly
+    def affine(self, V: Array, offset: Array) -> Array:
+        """Z V + offset, in the data's dtype."""
+        place, dtype, k = self.place, self.dtype, V.shape[1]
+        V, offset = by_rows(place.put(V, dtype), place), place.put(offset, dtype)[None, :]
+        height = min(self.height(min(4 * k, 512)), max(512, block_length(place, 8 * k, 1 << 20)))
+        if tiled := k < 16 < self.n // 16:  # NumPy broadcasts short rows slowly
+            offset = place.xp.tile(offset, (min(height, self.n), 1))
+        out = place.empty((self.n, k), dtype)
 
-        def scores(rows: slice) -> Array:
-            return (
-                self.times(self.block(rows, dtype=dtype), V) - offsets[: rows.stop - rows.start, :]
-            )
+        def fill(rows: slice) -> None:
+            if self.sparse:
+                out[rows, :] = place.put(self.times(self.block(rows), V), dtype)
+            else:
+                put_product(out, rows, self.block(rows), V, place)
+            out[rows, :] += offset[: rows.stop - rows.start, :] if tiled else offset
 
-        return stack(scores, (self.n, V.shape[1]), dtype, height, place, "projection")
+        each(fill, slices(self.n, height), place, "projection")
+        return out
 
 
 def shifted(X: Array, dtype: np.dtype, place: Place, careful: bool = False) -> Shifted:
     """Shift and unit come from a sample of rows or, if `careful`, from all of them."""
     n, d = X.shape
     if sp.issparse(X):
+        Z = Shifted(X, np.zeros(d, dtype), unit_for(largest(X.data, HOST)), dtype, place)
+        sums, squares = map(to_host, Z.column_moments)
+        # A shift fills a column, but one whose mean is so large is nearly full already.
+        if not (far := sums * sums > (1 - _FAR**-2) * n * squares).any():
+            return Z
         shift = np.zeros(d, dtype)
-        full = ~skippable(X, shift, shift)
-        shift[full] = _middle(X[:: max(1, n // 128)][:, full].toarray().astype(np.float64))
-        return Shifted(X, shift, unit_for(largest(X.data, HOST)), dtype, place)
+        shift[far] = _middle(X[:: max(1, n // 64)][:, far].toarray().astype(np.float64))[0]
+        return Shifted(X, shift, Z.unit, dtype, place)
     home = place_of(X)
-    sample = HOST.put(X[:: max(1, n // max(8, min(128, (1 << 17) // d))), :], np.float64)
-    shift = _middle(sample).astype(dtype)
-    spread = np.abs(sample - shift)
-    extent = float(spread.max())
+    middle, spread = _middle(
+        HOST.put(X[:: max(1, n // max(8, min(64, (1 << 17) // d))), :], np.float64)
+    )
+    shift, extent = middle.astype(dtype), float(spread.max())
     if careful or extent == 0:
         blocks = slices(n, block_length(home, 8 * d))
         extent = max(
             largest(home.put(X[rows, :], np.float64) - home.put(shift), home) for rows in blocks
         )
-    shift[skippable(X, shift, spread.mean(axis=0))] = 0
-    return Shifted(X, shift, unit_for(extent) if math.isfinite(extent) else 1.0, dtype, place)
+    unit = unit_for(extent) if math.isfinite(extent) else 1.0
+    return Shifted(X, needed(shift, spread), unit, dtype, place)
 
 
-def skippable(X: Array, shift: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """The columns that need no shift, since products lose only (mean / deviation)² of precision."""
-    if sp.issparse(X):  # a column that is half zeros has a mean no larger than its deviation
-        return np.bincount(X.indices, minlength=len(shift)) <= X.shape[0] / 2
-    # All or none: the point is to spare a copy.
-    return np.full(len(shift), (np.abs(shift) <= (16 if shift.itemsize == 8 else 1) * spread).all())
+def needed(shift: np.ndarray, spread: np.ndarray, is_sparse: bool = False) -> np.ndarray:
+    """Zeros in place of a small shift, which spares a copy."""
+    far = np.abs(shift) > (_FAR * spread if shift.itemsize == 8 or is_sparse else spread)
+    if is_sparse:
+        return shift * far
+    return shift if np.count_nonzero(far) else np.zeros(len(shift), shift.dtype)
 
 
-def _middle(sample: np.ndarray) -> np.ndarray:
-    """The mean, exact for a constant column."""
-    return sample[0] + (sample - sample[0]).mean(axis=0)
+def _middle(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, exact for a constant column, and the mean distance from it."""
+    steps, weights = sample - sample[0], np.full(len(sample), 1 / len(sample))
+    middle = weights @ steps
+    steps -= middle
+    return sample[0] + middle, weights @ np.abs(steps)

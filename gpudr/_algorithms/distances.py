@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._kernels.dense import extremes
 from .._runtime.backend import Array, Place
 from .._runtime.blocks import even_length, slices, stack
 from .._runtime.cluster import fold_panels, release_workers
@@ -135,4 +136,5 @@ def largest(values: Array, place: Place) -> float:
     """The largest magnitude, without a temporary of the same size."""
     if 0 in values.shape:
         return 0.0
-    return max(float(place.xp.max(values)), -float(place.xp.min(values)))
+    low, top = extremes(values, place)
+    return max(top, -low)

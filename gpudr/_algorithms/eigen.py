@@ -1,12 +1,12 @@
 """The largest algebraic eigenpairs of a symmetric operator, which is a function from V to AV."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._kernels.dense import largest_eigenpairs
+from .._kernels.dense import by_rows, largest_eigenpairs
 from .._runtime.backend import Array, Place, to_host
 from .._runtime.memory import fits
 from .._runtime.warn import warn
@@ -27,7 +27,7 @@ def wants_dense(n: int, k: int, place: Place) -> bool:
     return n <= 8 * k or (n <= max(200, 25 * k) and fits(24 * n * n, place))
 
 
-def _noise(norm: float, dtype: np.dtype) -> float:
+def noise_of(norm: float, dtype: np.dtype) -> float:
     return norm * (2 * float(np.finfo(dtype).eps) + 2.0**-46)
 
 
@@ -41,10 +41,10 @@ def dense(A: Array, dtype: np.dtype, place: Place, k: int | None = None) -> Eige
         values, vectors = largest_eigenpairs(A, k + 2, place)
         values, norm = to_host(values), float(place.xp.linalg.matrix_norm(A))
         if values[k - 1] - max(values[k + 1], 0) > 1e-5 * norm:
-            return Eigenpairs(values, vectors, np.zeros(len(values)), _noise(values[0], dtype))
+            return Eigenpairs(values, vectors, np.zeros(len(values)), noise_of(values[0], dtype))
     values, vectors = largest_eigenpairs(A, n, place)
     values = to_host(values)
-    return Eigenpairs(values, vectors, np.zeros(n), _noise(np.abs(values).max(), dtype))
+    return Eigenpairs(values, vectors, np.zeros(n), noise_of(np.abs(values).max(), dtype))
 
 
 def largest(
@@ -63,8 +63,6 @@ def largest(
     larger. With `only_positive`, it also stops once the largest eigenvalue is clearly negative.
     """
     xp, n = place.xp, start.shape[0]
-    # A vector's error is its residual over the gap to the other eigenvalues.
-    tolerance = 1e-7 if dtype == np.float64 else 5e-5
     basis = orthonormal(start, None, place)
     image = product(basis)
     projected = basis.T @ image
@@ -74,15 +72,13 @@ def largest(
         vectors = basis @ leading
         residual = image @ leading - vectors * place.put(values[: leading.shape[1]].copy())
         sizes = to_host(_lengths(residual, place))
-        noise = _noise(max(np.abs(values).max(), scale), dtype)
+        noise = noise_of(max(np.abs(values).max(), scale), dtype)
         # Eigenvalues equal to the last wanted one share its axes, so they are wanted too.
         wanted = max(k, int(np.sum(values[: len(sizes) - 1] > values[k - 1] * (1 - 1e-5) + noise)))
-        beyond = values[wanted] + sizes[wanted] if wanted < len(sizes) else values[wanted - 1]
-        gaps = np.maximum(values[:wanted] - beyond, _SEPARATED * np.abs(values[:wanted]))
-        excess = sizes[:wanted] - np.maximum(tolerance * gaps, 2 * noise)
+        done = settled(values, sizes, wanted, noise, 1e-7 if dtype == np.float64 else 5e-5)
         negative = only_positive and products > 20 and values[0] + sizes[0] < 0
         # The first product may only show that the start lies in some invariant subspace.
-        if (products > 1 and (excess <= 0).all()) or negative or basis.shape[1] >= n:
+        if (products > 1 and done) or negative or basis.shape[1] >= n:
             break
         if products == MAX_PRODUCTS:
             warn(
@@ -104,6 +100,13 @@ def largest(
         projected = xp.concat([xp.concat(top, axis=1), xp.concat(bottom, axis=1)])
         basis, image = xp.concat([basis, new], axis=1), xp.concat([image, new_image], axis=1)
     return Eigenpairs(values, vectors, sizes, noise)
+
+
+def settled(values: np.ndarray, sizes: np.ndarray, k: int, noise: float, tolerance: float) -> bool:
+    """A vector's error is the size of its residual over the gap to the unwanted eigenvalues."""
+    beyond = values[k] + sizes[k] if k < len(sizes) else values[k - 1]
+    gaps = np.maximum(values[:k] - beyond, _SEPARATED * np.abs(values[:k]))
+    return bool((sizes[:k] <= np.maximum(tolerance * gaps, 2 * noise)).all())
 
 
 def orthonormal(V: Array, against: Array, place: Place) -> Array:
@@ -141,21 +144,38 @@ def oriented(
     """
     xp, m = place.xp, vectors.shape[1]
     near, equal = (1e-6, 1e-10) if dtype == np.float64 else (1e-4, 2e-6)
-    breaks = np.flatnonzero(-np.diff(values[:m]) > equal * np.abs(values[: m - 1]) + noise) + 1
 
     def first_largest(sizes: Array) -> Array:
-        return xp.argmax(xp.astype(sizes >= (1 - near) * xp.max(sizes, axis=0), xp.int8), axis=0)
+        return xp.argmax(
+            xp.minimum(sizes, (1 - near) * xp.max(sizes, axis=-1, keepdims=True)), axis=-1
+        )
 
-    leading = vectors[:, :k]
-    peaks = xp.take_along_axis(leading, first_largest(xp.abs(leading))[None, :], axis=0)
-    axes = xp.where(peaks < 0, -leading, leading)
-    for start, stop in zip([0, *breaks.tolist()], [*breaks.tolist(), m], strict=True):
-        if stop - start > 1 and start < k:
-            space = vectors[:, start:stop]
-            reach = xp.sum(space * space, axis=1)
-            for axis in range(start, min(stop, k)):
-                row, done = int(first_largest(reach)), axes[:, start:axis]
-                direction = space @ space[row, :] - done @ done[row, :]
-                axes[:, axis] = direction / (xp.linalg.vector_norm(direction) + 1e-300)
-                reach = reach - axes[:, axis] ** 2
+    leading = by_rows(vectors[:, :k].T, place)  # NumPy searches narrow columns slowly
+    peaks = leading[place.arange(0, leading.shape[0]), first_largest(xp.abs(leading))]
+    axes = vectors[:, :k] * xp.copysign(xp.ones_like(peaks), peaks)
+    for start, stop in _equal_runs(values[:m].tolist(), k, equal, noise):
+        space, end = vectors[:, start:stop], min(stop, k)
+        reach = xp.vecdot(space, space)
+        # Rows that lie wholly in the space, as constant columns do, are axes as they stand.
+        whole = np.flatnonzero(to_host(reach) > 1 - 1e-13)[: end - start]
+        if len(whole):
+            axes[:, start : start + len(whole)] = found = space @ place.take(space, whole).T
+            reach = reach - xp.vecdot(found, found)
+        for axis in range(start + len(whole), end):
+            row, done = int(first_largest(reach)), axes[:, start:axis]
+            direction = space @ space[row, :] - done @ done[row, :]
+            axes[:, axis] = direction / (xp.linalg.vector_norm(direction) + 1e-300)
+            reach = reach - axes[:, axis] ** 2
     return axes
+
+
+def _equal_runs(
+    values: list[float], k: int, equal: float, noise: float
+) -> Iterator[tuple[int, int]]:
+    """The runs of two or more equal values that start among the first `k`."""
+    start = 0
+    for stop, (a, b) in enumerate(zip(values, [*values[1:], -np.inf], strict=True), 1):
+        if start < k and a - b > equal * abs(a) + noise:
+            if stop - start > 1:
+                yield start, stop
+            start = stop

@@ -22,6 +22,10 @@ class Given:
         """Operations for one distance, for the choice of a backend."""
         return 10 + (self.data.shape[1] if self.metric else 0)
 
+    @property
+    def host_bound(self) -> bool:
+        return self.metric is not None and (self.data.sparse or not self.metric.native)
+
     def source(self, place: Place, missing: bool = False) -> Distances:
         if self.metric is None:
             return read_table(self.data, place, missing=missing)

@@ -107,10 +107,12 @@ class Cloud:
         self, X: Array, metric: Metric, dtype: np.dtype, place: Place, like: "Cloud | None" = None
     ) -> None:
         self.metric, self.dtype, self.n = metric, dtype, X.shape[0]
-        self.place = place if metric.native else HOST
         self.like = like
         self.indexes: dict[str, Any] = {}  # what a neighbour search builds once
         self.sparse: bool = like.sparse if like else _stays_sparse(X, place)
+        self.place: Place = (
+            like.place if like else place if metric.native and not self.sparse else HOST
+        )
         if self.sparse:
             X = sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
         else:

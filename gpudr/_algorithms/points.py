@@ -35,7 +35,7 @@ class Points(Distances):
         # A block reads all the points, so it must be tall enough to use each many times.
         tall = min(self.X.shape[1], 256) * self.n * self.dtype.itemsize
         return block_length(
-            self.place, self.n * self.dtype.itemsize, min(max(tall, 1 << 22), 1 << 26)
+            self.cloud.place, self.n * self.dtype.itemsize, min(max(tall, 1 << 22), 1 << 26)
         )
 
     def rows(self, index: Any) -> Array:
@@ -66,7 +66,7 @@ class Crossing:
         self.cloud: Any = cloud
         self.m, self.n = X.shape[0], cloud.n if cloud else X.shape[1]
         self.new: Any = cloud and Cloud(X, cloud.metric, cloud.dtype, place, cloud)
-        self.height = block_length(place, 8 * self.n)
+        self.height = block_length(cloud.place if cloud else place, 8 * self.n)
 
     def rows(self, index: Any) -> Array:
         if self.new and self.cloud:

@@ -1,26 +1,30 @@
 """Principal axes, exact for data of every shape.
 
-Tall data goes through its scatter matrix, wide data through its Gram matrix, and large square
-data through products alone. Squaring hides axes that are far weaker than the first, so each route
-looks at the data again for those, and is then as accurate as an SVD.
+Tall data goes through its scatter matrix, wide data through its Gram matrix, and large square or
+sparse data through products alone. Squaring hides axes that are far weaker than the first, so
+each route looks at the data again for those, and is then as accurate as an SVD.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from .._kernels import sparse
 from .._kernels.dense import largest_eigenpairs
 from .._runtime.backend import Array, Place, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input
 from .._runtime.job import threaded_blas
 from .._runtime.memory import block_length, fits, require_if_large
-from . import eigen
+from .._runtime.parameters import Seed
+from . import eigen, lanczos
 from .centring import Shifted, shifted
+from .distances import largest
 
 _WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
-_SPARE = 4  # further axes, to see whether the last wanted one is one of several equal ones
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -41,106 +45,132 @@ class Axes:
     def complete(self) -> bool:
         return len(self.squares) >= min(self.n, len(self.rest))
 
+    @cached_property
+    def total(self) -> float:
+        return float(self.column_squares.sum())
+
     @property
     def spread(self) -> np.ndarray:
         return np.sqrt(self.column_squares / self.n) * self.unit
 
     def mean(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """The mean in `dtype`, and what that leaves out."""
-        mean = (self.shift + self.rest * self.unit).astype(dtype)
-        return mean, (self.shift.astype(np.float64) - mean) + self.rest * self.unit
+        rest = self.rest * self.unit
+        mean = (self.shift + rest).astype(dtype, copy=False)
+        return mean, np.subtract(self.shift, mean, dtype=np.float64) + rest
 
     def cleaned(self, k: int, dtype: np.dtype, place: Place) -> tuple[np.ndarray, Array]:
         """All sums of squares, zero where they are the data's rounding, and `k` oriented axes."""
-        eps, squares = float(np.finfo(dtype).eps), self.squares
-        rounding = (8 * eps) ** 2 * self.column_squares
-        rounding += (
-            self.n
-            * (eps / 2 * np.where(self.column_squares > 0, self.shift / self.unit + self.rest, 0))
-            ** 2
-        )
-        floor = (16 * _EPS) ** 2 * (self.column_squares + self.n * self.rest**2).sum()
-        if squares[-1] <= rounding.max() + floor:
-            noise = to_host(place.put(rounding) @ self.vectors**2) + floor
+        eps, squares, vectors = float(np.finfo(dtype).eps), self.squares, self.vectors
+        mean, n = self.shift / self.unit + self.rest, self.n
+        floor = (16 * _EPS) ** 2 * (self.total + n * (self.rest @ self.rest))
+        if squares[-1] <= eps * eps * (64 * self.total + n * (mean @ mean)) + floor:
+            varying = np.where(self.column_squares > 0, mean, 0)
+            rounding = (8 * eps) ** 2 * self.column_squares + n * (eps / 2 * varying) ** 2
+            noise = to_host(place.put(rounding) @ vectors**2) + floor
             squares = np.where(squares > noise, squares, 0.0)
-        order = np.argsort(-squares, kind="stable")
-        vectors = place.take(self.vectors, order, axis=1)
-        return squares[order], eigen.oriented(vectors, squares[order], k, 0.0, dtype, place)
+        if np.count_nonzero(squares[1:] > squares[:-1]):
+            order = np.argsort(-squares, kind="stable")
+            squares, vectors = squares[order], place.take(vectors, order, axis=1)
+        return squares, eigen.oriented(vectors, squares, k, 0.0, dtype, place)
 
 
 class _NotFiniteError(Exception):
     """A first pass met NaN, infinity or overflow."""
 
 
-def principal_axes(data: Input, k: int, place: Place, rng: np.random.Generator) -> Axes:
+def work(data: Input, k: int | None = None) -> float:
+    """Operations for all axes, or for the scores on `k`. BLAS does many in the time of one."""
+    if data.sparse:
+        return data.values.nnz * (k or 100)
+    n, d = data.shape
+    return n * d * (2 + (min(n, d) if k is None else k) / 16)
+
+
+def principal_axes(data: Input, k: int, place: Place, seed: Seed) -> Axes:
     """At least the `k` leading axes. The sums that it takes anyway show bad values."""
     with np.errstate(all="ignore"):
         try:
-            return _route(shifted(data.values, data.dtype, place), k, rng)
+            return _route(shifted(data.values, data.dtype, place), k, seed)
         except _NotFiniteError:
             data.check_finite()
         try:
-            return _route(shifted(data.values, data.dtype, place, careful=True), k, rng)
+            return _route(shifted(data.values, data.dtype, place, careful=True), k, seed)
         except _NotFiniteError:
             raise ValueError(f"{data.name} has values too large for {data.dtype}.") from None
 
 
-def _route(Z: Shifted, k: int, rng: np.random.Generator) -> Axes:
+def _route(Z: Shifted, k: int, seed: Seed) -> Axes:
     side = min(Z.n, Z.d)
     few = side > 6 * (k + 16)
     # Rough operations: of forming and solving the square matrix, and of some dozens of products.
     entries = Z.X.nnz if Z.sparse else Z.n * Z.d
     square = entries**2 / max(Z.n, Z.d) + side**3 / 2 if Z.sparse else entries * side
+    if Z.sparse and side > 8 * k + 50:  # rough nanoseconds, since small calls matter here
+        at_once = 3 * entries**2 / max(Z.n, Z.d) + side * side * (15 + side / 10)
+        in_steps = (10 + 3 * k) * (entries + 25_000 + side * k / 2)
+        if at_once > in_steps and (axes := _by_lanczos(Z, k, seed)):
+            return axes
     if few and (square > 100 * entries * (k + 16) + 1e7 or not fits(32 * side * side, Z.place)):
-        return _by_products(Z, k, rng)
+        return _by_products(Z, k, seed)
     job = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
     require_if_large(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
     if Z.d <= Z.n:
         return _by_scatter(Z, k)
     if Z.n * Z.d > 1 << 14 and (axes := _by_gram(Z, k)):
         return axes
-    return _by_products(Z, k, rng) if few else _by_svd(Z)
+    return _by_products(Z, k, seed) if few else _by_svd(Z)
 
 
 def _moments(Z: Shifted, sums: Array, squares: Array) -> Callable[..., Axes]:
     """From Z's column sums and sums of squares, a constructor that lacks only the axes."""
     rest, squares = to_host(sums) / Z.n, to_host(squares)
-    if not np.isfinite(squares).all():
+    if not math.isfinite(squares.sum()):
         raise _NotFiniteError
     centred = np.maximum(squares - Z.n * rest * rest, 0)
     return lambda *axes: Axes(Z.n, Z.shift, Z.unit, rest, centred, *axes)
 
 
 def _column_pass(Z: Shifted) -> tuple[Array, Callable[..., Axes]]:
-    sums, squares = Z.sums(lambda B: [Z.column_sums(B), Z.column_sums(B * B)], Z.height())
+    sums, squares = Z.column_moments
     return sums / Z.n, _moments(Z, sums, squares)
 
 
-def _weak(top: float, diagonal: Array, Z: Shifted) -> float:
+def _weak(top: float, diagonal: np.ndarray, Z: Shifted) -> float:
     """The level below which a matrix of products, with this diagonal, is not to be trusted."""
     single = Z.dtype == np.float32 and not Z.sparse
-    return max(_WEAK * top, (2e-3 if single else _WEAK) * float(Z.place.xp.max(diagonal)))
+    return max(_WEAK * top, (2e-3 if single else _WEAK) * float(diagonal.max()))
 
 
 def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
-    values, vectors = largest_eigenpairs(A, min(k, A.shape[0]), place)
-    return np.maximum(to_host(values), 0), vectors
+    """At least `k` eigenpairs and one more; all, if the last wanted one is one of several equal."""
+    n = A.shape[0]
+    values, vectors = largest_eigenpairs(A, min(k + 1, n), place)
+    values = np.maximum(to_host(values), 0)
+    if 0 < k < len(values) < n and values[k] >= (1 - 1e-5) * values[k - 1]:
+        return _top(A, n, place)
+    return values, vectors
 
 
 def _by_scatter(Z: Shifted, k: int) -> Axes:
     place, xp = Z.place, Z.place.xp
     C, sums = Z.scatter()
-    diagonal, rest = xp.asarray(xp.linalg.diagonal(C), copy=True), sums / Z.n
+    diagonal, rest = to_host(xp.linalg.diagonal(C)).copy(), sums / Z.n
     axes = _moments(Z, sums, diagonal)
     C -= sums[:, None] * rest
-    values, V = _top(C, k + _SPARE, place)
-    weak = _weak(values[0], diagonal, Z)
-    left = float(xp.linalg.trace(C)) - values[:k].sum()
-    if (k and values[k - 1] < weak) or (k < Z.d and left < weak):
+    values, V = _top(C, k, place)
+    found, weak = axes(values, V), _weak(values[0], diagonal, Z)
+    # A column that is constant has an axis with no variance, and needs no second look.
+    rank = int(np.count_nonzero(diagonal))
+    values[rank:] = 0
+    if (min(k, rank) and values[min(k, rank) - 1] < weak) or (
+        k < rank and found.total - values[:k].sum() < weak
+    ):
         if len(values) < Z.d:
             values, V = _top(C, Z.d, place)
-        values, V = _magnified(Z, rest, values, V, weak)
-    return axes(values, V, C if len(values) < Z.d else None)
+        return axes(*_magnified(Z, rest, values, V, weak))
+    found.scatter = C if len(values) < Z.d else None
+    return found
 
 
 def _magnified(
@@ -173,18 +203,19 @@ def _by_gram(Z: Shifted, k: int) -> Axes | None:
     if k >= Z.n:
         return None
     axes = _column_pass(Z)[1]
-    blocks = slices(Z.d, block_length(place, 8 * Z.n, max(1 << 19, 8 * Z.n * min(4 * Z.n, 2560))))
+    width = block_length(place, 8 * Z.n, max(1 << 19, 8 * Z.n * min(4 * Z.n, 2560)))
+    blocks = slices(Z.d, Z.d if Z.sparse else width)
 
     def gram(columns: slice) -> list[Array]:
         block = Z.block(everything, columns)
         return [Z.times(block, block.T)]
 
     G = Z.total(gram, blocks)[0]
-    weak_diagonal = xp.asarray(xp.linalg.diagonal(G), copy=True)
+    weak_diagonal = to_host(xp.linalg.diagonal(G)).copy()
     G -= xp.mean(G, axis=0)
     G -= xp.mean(G, axis=1, keepdims=True)
-    values, U = _top(G, k + _SPARE, place)
-    count = min(k + _SPARE, int(np.sum(values > _weak(values[0], weak_diagonal, Z))))
+    values, U = _top(G, k, place)
+    count = min(k + 16, int(np.sum(values > _weak(values[0], weak_diagonal, Z))))
     if count < max(k, 1):
         return None
     U = place.put(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.dtype)
@@ -205,11 +236,32 @@ def _by_svd(Z: Shifted) -> Axes:
     return axes(to_host(singular) ** 2, V)
 
 
-def _by_products(Z: Shifted, k: int, rng: np.random.Generator) -> Axes:
+def _by_lanczos(Z: Shifted, k: int, seed: Seed) -> Axes | None:
+    """For sparse data, on its shorter side. None if wanted axes are weak or equal."""
+    axes, products, wide = _column_pass(Z)[1], sparse.Products(Z.X), Z.n < Z.d
+
+    def centred(U: np.ndarray) -> np.ndarray:
+        return U - U.sum(axis=1, keepdims=True) / Z.n
+
+    def product(V: np.ndarray) -> np.ndarray:
+        if wide:
+            return centred(products.rows(products.columns(centred(V))))
+        return products.columns(centred(products.rows(V)))
+
+    found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), np.random.default_rng(seed))
+    if found is None or found[0][-1] < _WEAK * found[0][0]:
+        return None
+    values, V = found
+    if wide:
+        V = products.columns(centred(V.T)).T / np.sqrt(values)
+    return axes(values, Z.place.put(V))
+
+
+def _by_products(Z: Shifted, k: int, seed: Seed) -> Axes:
     place, xp = Z.place, Z.place.xp
     rest, axes = _column_pass(Z)
-    values, found = np.empty(0), place.zeros((Z.d, 0))
-    dtype = np.dtype(np.float64) if Z.sparse else Z.dtype
+    values, found, rng = np.empty(0), place.zeros((Z.d, 0)), np.random.default_rng(seed)
+    dtype, nothing = np.dtype(np.float64) if Z.sparse else Z.dtype, 1e3 * _EPS**2
 
     def outside(V: Array) -> Array:
         return V - found @ (found.T @ V) if len(values) else V
@@ -229,11 +281,15 @@ def _by_products(Z: Shifted, k: int, rng: np.random.Generator) -> Axes:
         wanted = max(k, 1) - len(values)
         block = wanted + 8
         start = outside(outside(place.put(rng.standard_normal((Z.d, block)))))
-        pairs = eigen.largest(product, start, wanted, block, dtype, place)
+        scale = 0.0
+        if len(values):  # the axes that were taken out leave their rounding in every product
+            left = largest(product(start), place)
+            scale = math.sqrt(values[0] * left) / 16 if left > nothing * values[0] else values[0]
+        pairs = eigen.largest(product, start, wanted, block, dtype, place, scale)
         more = np.maximum(pairs.values[:block], 0)
         count = int(np.sum(more >= (_WEAK if dtype == np.float64 else 1e-3) * more[0]))
-        if len(values) and more[0] < 1e3 * _EPS**2 * values[0]:
-            count = block  # nothing is left
+        if len(values) and more[0] < nothing * values[0]:
+            count = block
         found = xp.concat([found, pairs.vectors[:, :count]], axis=1)
         if len(values):  # null vectors may have strayed into the axes found before
             found = xp.linalg.qr(found)[0]

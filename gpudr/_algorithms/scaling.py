@@ -86,7 +86,7 @@ class DoubleCentred:
         xp, place, (n, width) = self.xp, self.place, V.shape
         mean = place.full(n, 1 / n)
         V = V - mean @ V
-        more = padded_width(width + (self.row_means is None), n, place) - width
+        more = padded_width(width + (self.row_means is None), n) - width
         factor = by_rows(xp.concat([V, place.full((n, more), 1.0)], axis=1) if more else V, place)
         W = self.source.fold(
             _multiply, factor.shape, factor, self.squares, stage="eigenvectors", reuse=True
@@ -136,7 +136,7 @@ class DoubleCentred:
             return eigen.dense(self.matrix(), source.dtype, place, k)
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
         spare = 40 if source.n > 25_000 and source.worth_keeping else 8
-        block = padded_width(k + spare, source.n, place)
+        block = padded_width(k + spare, source.n)
         start = self._start(2 * block - 1, k + 1, rng, guess)
         scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
         return eigen.largest(self, start, k, block, source.dtype, place, scale, only_positive)

@@ -8,9 +8,8 @@ import numpy as np
 from .._runtime.backend import HOST, Array, Place, to_host
 from .._runtime.inputs import Input
 from .._runtime.job import job, threaded_blas
-from .._runtime.parameters import generator
 from .distances import largest, unit_for
-from .principal import Axes, principal_axes
+from .principal import Axes, principal_axes, work
 
 
 @dataclass
@@ -28,7 +27,8 @@ class Summary:
     def axes(self, place: Place) -> Axes:
         unit = unit_for(largest(self.factor, HOST))
         factor, count = self.factor / unit, min(self.n, len(self.rest))
-        factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
+        if len(factor) < count:
+            factor = np.pad(factor, ((0, count - len(factor)), (0, 0)))
         with threaded_blas():
             V, singular, _ = place.xp.linalg.svd(place.put(factor).T, full_matrices=False)
         squares, columns = to_host(singular)[:count] ** 2, (factor * factor).sum(axis=0)
@@ -39,9 +39,9 @@ def summarise(data: Input, backend: str | None) -> Summary | None:
     n, d = data.shape
     if n == 0:
         return None
-    with job(backend, data.home, n * d * min(n, d)) as place:
+    with job(backend, data.home, work(data), host_bound=data.sparse) as place:
         if n > d:
-            return from_state(state_of(principal_axes(data, d, place, generator(None))))
+            return from_state(state_of(principal_axes(data, d, place, 0)))
         data.check_finite()
         X = HOST.put(data.values.toarray() if data.sparse else data.values, np.float64)
         rest = (X - X[0]).mean(axis=0)

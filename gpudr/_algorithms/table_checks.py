@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .._kernels.dense import extremes
 from .._kernels.symmetry import quick_strip
 from .._runtime.backend import Array, to_host
 from .._runtime.blocks import each, slices
@@ -36,9 +37,13 @@ class Scan:
             self._check(self._tile(rows, slice(0, self.n)), rows.start, 0)
 
     def condensed(self) -> str:
-        for part in slices(self.data.shape[0], block_length(self.home, 8)):
-            entries = self.home.put(self.data.values[part], self.data.dtype)
-            self.top = max(self.top, self._check(entries, part.start)[1])
+        def top(part: slice) -> float:
+            return self._check(self.home.put(self.data.values[part], self.data.dtype), part.start)[
+                1
+            ]
+
+        parts = slices(self.data.shape[0], block_length(self.home, 8, 1 << 20))
+        self.top = max(each(top, parts, self.home, "checking"))
         return "condensed"
 
     def square(self) -> str:
@@ -93,24 +98,26 @@ class Scan:
         top = low = gap = 0.0
         for columns in strips[: strips.index(rows) + 1]:
             lower, upper = self._pair(rows, columns)
-            extremes = self._check(lower, rows.start, columns.start, flipped=self.filled == "upper")
+            least, most = self._check(
+                lower, rows.start, columns.start, flipped=self.filled == "upper"
+            )
             difference = largest(lower - upper, self.home)
             if not math.isfinite(difference):
                 top = max(top, self._check(upper, rows.start, columns.start, flipped=True)[1])
                 both = self.xp.isnan(lower) & self.xp.isnan(upper)
                 difference = largest(self.xp.where(both, 0.0, lower - upper), self.home)
-            top, low = max(top, extremes[1]), max(low, -extremes[0])
+            top, low = max(top, most), max(low, -least)
             gap = max(gap, math.inf if math.isnan(difference) else difference)
         return top, low, gap
 
     def _check(self, tile: Array, *corner: int, flipped: bool = False) -> tuple[float, float]:
         """The least and greatest entries, none of which may be infinite or clearly negative."""
         xp = self.xp
-        low, top = float(xp.min(tile)), float(xp.max(tile))
+        low, top = extremes(tile, self.home)
         if math.isnan(low + top) and self.missing:
             self.found_missing = True
             tile = xp.where(xp.isnan(tile), 0.0, tile)
-            low, top = float(xp.min(tile)), float(xp.max(tile))
+            low, top = extremes(tile, self.home)
         if not math.isfinite(top - low) or low < -1e-6 * top:
             values = to_host(tile)
             bad = ~np.isfinite(values)

@@ -1,12 +1,15 @@
 """Precomputed tables as people hold them: square, half filled or condensed, and slightly off."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._kernels.dense import runs
 from .._runtime.backend import Array, Place, dtype_of, place_of
 from .._runtime.inputs import Input, check_labels, read_points
+from .._runtime.memory import block_length
 from .distances import Distances
 from .table_checks import Scan, refuse_negative
 
@@ -24,7 +27,14 @@ class Table(Distances):
         self.values, self.layout, self.home = values, layout, place_of(values)
         self.in_place = layout == "plain" and dtype_of(values) == dtype and self.home == place
         # One transfer in place of one for each pass; otherwise the table is never copied.
-        self.worth_keeping = self.home != place
+        self.worth_keeping, self.by_column = self.home != place, layout == "condensed"
+
+    @cached_property
+    def height(self) -> int:
+        if self.layout != "condensed":
+            return super().height
+        # Tall, for long runs; and sized for the vector's own device, which holds their indices.
+        return block_length(self.home, 8 * self.n, min(1024 * self.n, 1 << 25))
 
     def in_float64(self) -> Distances:
         return Table(self.values, self.layout, np.dtype(np.float64), self.place)
@@ -33,13 +43,15 @@ class Table(Distances):
         return self._read(index, slice(0, self.n))
 
     def _panel(self, rows: slice) -> Array:
-        if self.layout != "condensed":
+        if self.layout != "condensed" or rows.start == 0:
             return self._read(rows, slice(0, self.n if self.in_place else rows.stop))
         # Left of the diagonal, each column is one run of the vector.
-        at = self._start(self.home.arange(0, rows.start))[:, None] + self.home.arange(
-            rows.start, rows.stop
-        )
-        return self.place.xp.concat([self._entries(at), self._read(rows, rows).T]).T
+        home, height = self.home, rows.stop - rows.start
+        starts = self._start(home.arange(0, rows.stop)) + rows.start
+        starts[rows] = 0
+        columns = self.place.put(runs(self.values, starts, height, home), self.dtype)
+        columns[rows, :] = self._read(rows, rows)
+        return columns.T
 
     def _start(self, i: Array) -> Array:
         """In a condensed table, the pair (i, j) with i < j is at this plus j."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,8 +30,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _model: dict[str, Any]
     _cache: dict[Any, Any]
 
-    def _job(self, home: Place, work: float) -> AbstractContextManager[Place]:
-        return job(self.backend, home, work, getattr(self, "n_jobs", None))
+    def _job(
+        self, home: Place, work: float, host_bound: bool = False
+    ) -> AbstractContextManager[Place]:
+        return job(self.backend, home, work, getattr(self, "n_jobs", None), host_bound=host_bound)
 
     def _commit(
         self,
@@ -44,19 +45,22 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         **public: Any,
     ) -> None:
         """Replace the last fit in one step, so that a fit that fails leaves it as it was."""
-        names = BaseEstimator()
+        state = {name: value for name, value in vars(self).items() if name[-1] != "_"}
+        state["n_features_in_"], state["backend_"], labels = data.shape[-1], place.name, None
         if data.columns is not None:
-            validate_data(names, X, skip_check_array=True)
-        labels = None if data.columns is None else list(map(str, data.columns))
-        state = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        state |= {"n_features_in_": data.shape[-1], "backend_": place.name} | vars(names) | public
-        state["_model"] = {"labels": labels, "dtype": data.dtype.name} | model
-        state["_cache"] = {"kind": replace(data, values=np.empty(0, data.dtype))} | cache
-        self.__dict__ = state
+            validate_data(names := BaseEstimator(), X, skip_check_array=True)
+            state, labels = state | vars(names), list(map(str, data.columns))
+        state["_model"] = {"labels": labels, "dtype": data.dtype.type.__name__} | model
+        kind = Input(np.empty(0, data.dtype), data.name, data.home, data.wrap)
+        self.__dict__ = state | public | {"_cache": {"kind": kind} | cache}
+
+    def _check_fitted(self) -> None:
+        if "_model" not in vars(self):
+            check_is_fitted(self, "_model")
 
     def _read_new(self, X: Any, *, lazy: bool = False) -> Input:
         """Rows with the columns that were fitted."""
-        check_is_fitted(self)
+        self._check_fitted()
         data = read_points(X, lazy=lazy)
         self._check_columns(X, data)
         return data
@@ -88,7 +92,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @property
     def _kind(self) -> Input:
         """The kind of array that was fitted; NumPy after unpickling."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._cache.get("kind") or Input(np.empty(0, self._model["dtype"]), "X")
 
     def _cached(self, name: str, place: Place, build: Callable[[], T]) -> T:

@@ -7,6 +7,7 @@ from .._algorithms.given import read_given
 from .._algorithms.landmarks import landmarks_at, scale
 from .._algorithms.metrics import Metric
 from .._algorithms.points import Points
+from .._algorithms.principal import work
 from .._algorithms.projection import euclidean_scaling, project
 from .._algorithms.scaling import Gower, goodness_of_fit, warn_if_lacking, whole_spectrum
 from .._runtime.backend import Array, Place, place_of
@@ -87,8 +88,8 @@ class ClassicalMDS(ProximityEstimator):
             landmark_count(self.n_landmarks, n, k),
             given.metric == Metric("euclidean"),
         )
-        work = n * (min(data.shape) if euclidean else count or n) * (30 + given.pair_cost)
-        with self._job(data.home, work) as place:
+        operations = work(data) if euclidean else n * (count or n) * (30 + given.pair_cost)
+        with self._job(data.home, operations, given.host_bound) as place:
             source, model, cache = self._source(given, place)
             if euclidean:
                 Y, values, shares, model["linear"] = euclidean_scaling(data, k, place, rng)
@@ -131,7 +132,7 @@ class ClassicalMDS(ProximityEstimator):
         data, model = self._read_new_rows(X), self._model
         (m, d), k = data.shape, self._n_features_out
         if "linear" in model:
-            with self._job(data.home, m * d * (4 + k)) as place:
+            with self._job(data.home, work(data, k), data.sparse) as place:
                 return self._output(data, project(data, place=place, **model["linear"]))
         with self._job(data.home, m * len(model["gower"]["weights"]) * (10 + d)) as place:
             gower, index = Gower.from_state(model["gower"], place), model["landmarks"]

@@ -4,21 +4,19 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from .._algorithms import summaries
 from .._algorithms.centring import Shifted
 from .._algorithms.dimension import most_likely_rank
 from .._algorithms.gaussian import Gaussian
-from .._algorithms.principal import Axes, principal_axes
+from .._algorithms.principal import Axes, principal_axes, work
 from .._algorithms.projection import project
 from .._runtime.backend import HOST, Array, Place
-from .._runtime.blocks import stack
 from .._runtime.inputs import Input, read, read_points
 from .._runtime.job import job
 from .._runtime.lazy import map_rows, reduce_rows
-from .._runtime.memory import block_length, require
-from .._runtime.parameters import check_choice, check_flag, check_integer, check_real, generator
+from .._runtime.memory import require
+from .._runtime.parameters import check_choice, check_flag, check_integer, check_real, seed_of
 from .base import Estimator
 
 
@@ -133,24 +131,22 @@ class PCA(Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit, and return what `transform` would."""
         data = read_points(X, min_rows=2, lazy=True)
-        fitted = object.__new__(
-            type(self)
-        )  # an interrupted transform must leave this one as it was
+        fitted = object.__new__(type(self))  # so that an interrupt leaves this one as it was
         fitted.__dict__ = dict(vars(self))
-        fitted._fit(X, data)
-        scores = fitted._transform(data)
-        self.__dict__ = dict(vars(fitted))
+        scores = fitted._fit(X, data, scoring=True)
+        self.__dict__ = fitted.__dict__
         return scores
 
-    def _fit(self, X: Any, data: Input) -> None:
+    def _fit(self, X: Any, data: Input, scoring: bool = False) -> Array | None:
         if data.lazy:
             self._add_rows(X, data, None, whole=True)
-            return
-        (n, d), k = data.shape, self._needed_axes(*data.shape)
-        with self._job(data.home, n * d * (10 + min(n, d))) as place:
-            self._finish(
-                X, data, place, principal_axes(data, k, place, generator(self.random_state))
-            )
+            return self._transform(data) if scoring else None
+        k, seed = self._needed_axes(*data.shape), seed_of(self.random_state)
+        with self._job(data.home, work(data), data.sparse) as place:
+            self._finish(X, data, place, principal_axes(data, k, place, seed))
+            if not scoring:
+                return None
+            return self._output(data, project(data, *self._linear(), place, checked=True))
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The result equals one `fit` on all rows so far, whatever the batches.
@@ -177,7 +173,7 @@ class PCA(Estimator):
         self._needed_axes(np.inf, d)
         summarise: Callable[[Input], Any] = partial(summaries.summarise, backend=self.backend)
         added = reduce_rows(data, summarise, summaries.merge) if data.lazy else summarise(data)
-        with self._job(data.home, 10 * d**3) as place:
+        with self._job(data.home, d**3) as place:
             summary: Any = summaries.merge(before, added)
             if whole:
                 self._needed_axes(summary.n, d)
@@ -187,11 +183,11 @@ class PCA(Estimator):
         n, most, wanted = axes.n, min(axes.n, data.shape[1]), self.n_components
         count = min(int(wanted), most) if isinstance(wanted, Integral) else most
         squares, V = axes.cleaned(count, data.dtype, place)
-        total = squares.sum() if axes.complete else axes.column_squares.sum()
+        total = squares.sum() if axes.complete else axes.total
         if wanted == "mle":
             count = most_likely_rank(squares, n)
         elif wanted is not None and not isinstance(wanted, Integral):
-            short = int(np.searchsorted(np.cumsum(squares), wanted * total, side="right"))
+            short = int(np.searchsorted(np.cumsum(squares), float(wanted) * total, side="right"))
             count = max(1, min(short + 1, int(np.count_nonzero(squares))))
         kept, unit = squares[:count], axes.unit
         left = squares[count:].sum() if axes.complete else max(total - kept.sum(), 0.0)
@@ -221,40 +217,34 @@ class PCA(Estimator):
         return self._transform(self._read_new(X, lazy=True))
 
     def _transform(self, data: Input) -> Array:
+        scores = partial(_scores, self.backend, *self._linear())
+        if data.lazy:
+            return map_rows(data, scores, self._n_features_out)
+        return self._output(data, scores(data))
+
+    def _linear(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The arguments of `project`."""
         W = _host(self.components_).T
         if self.whiten:
             deviations = self._deviations()
             W = W / np.where(deviations > 0, deviations, np.inf)
-        mean = HOST.put(self.mean_)
-        scores = partial(
-            _scores, self.backend, mean, self._model["error"], W, self._model["spread"]
-        )
-        return map_rows(data, scores, W.shape[1]) if data.lazy else self._output(data, scores(data))
+        return HOST.put(self.mean_), self._model["error"], W, self._model["spread"]
 
     def inverse_transform(self, X: Any) -> Array:
         """The points, in the original space, that have the scores `X`."""
-        check_is_fitted(self)
+        self._check_fitted()
         data, k = read(X), self.components_.shape[0]
         if len(data.shape) != 2 or data.shape[1] != k:
             raise ValueError(
                 f"X must have one column for each of {k} components; got shape {data.shape}."
             )
         data.check_finite()
-        W = _host(self.components_) * (self._deviations()[:, None] if self.whiten else 1.0)
-        n, d = data.shape[0], W.shape[1]
-        with self._job(data.home, n * d * (k + 10)) as place:
+        W = _host(self.components_)
+        if self.whiten:
+            W = W * self._deviations()[:, None]
+        with self._job(data.home, data.shape[0] * W.shape[1] * (2 + k / 16)) as place:
             Z = Shifted(data.values, np.zeros(k), 1.0, data.dtype, place)
-            W, mean = place.put(W, data.dtype), place.put(self.mean_, data.dtype)
-            length = max(64, block_length(place, 8 * d, 1 << 19))
-            rows = stack(
-                lambda rows: Z.times(Z.block(rows), W) + mean,
-                (n, d),
-                data.dtype,
-                length,
-                place,
-                "projection",
-            )
-            return data.restore(rows)
+            return data.restore(Z.affine(W, self.mean_))
 
     def get_covariance(self) -> Array:
         """The covariance of the probabilistic PCA model, (n_features, n_features)."""
@@ -312,5 +302,5 @@ def _scores(
     spread: np.ndarray,
     data: Input,
 ) -> Array:
-    with job(backend, data.home, data.shape[0] * W.shape[0] * (4 + W.shape[1])) as place:
+    with job(backend, data.home, work(data, W.shape[1]), host_bound=data.sparse) as place:
         return data.restore(project(data, mean, error, W, spread, place))

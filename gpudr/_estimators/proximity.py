@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from .._algorithms.distances import Distances
 from .._algorithms.given import Given
@@ -80,7 +79,7 @@ class ProximityEstimator(Estimator):
 
     def _read_new_rows(self, X: Any, missing: bool = False, sparse: bool = False) -> Input:
         """New points or, if the fit was precomputed, their distances to the fitted ones."""
-        check_is_fitted(self)
+        self._check_fitted()
         data = read_points(X)
         if self._model["metric"] is None:
             check_new_rows(data, missing=missing, sparse=sparse)

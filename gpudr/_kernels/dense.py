@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import scipy.linalg
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .._runtime.backend import Array, Place
 from .._runtime.job import threaded_blas
@@ -13,7 +14,7 @@ def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array
     """At least the `count` largest eigenvalues of a symmetric matrix, falling, with vectors."""
     xp, n = place.xp, A.shape[0]
     with threaded_blas() if n > 1000 else nullcontext():
-        if place.is_host and n > 64 and 6 * count < n:
+        if place.is_host and 7 * count < n:
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.
             values, vectors = scipy.linalg.eigh(
                 A, subset_by_index=(n - count, n - 1), check_finite=False
@@ -21,7 +22,28 @@ def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array
             if len(values) == count:
                 return values[::-1], vectors[:, ::-1]
         values, vectors = xp.linalg.eigh(A)
-    return xp.flip(values), xp.flip(vectors, axis=1)
+    return values[::-1], vectors[:, ::-1]
+
+
+def extremes(A: Array, place: Place) -> tuple[float, float]:
+    """The least and the greatest entry; NaN if there is one."""
+    xp, low, top = place.xp, A, A
+    if place.is_gpu and A.ndim > 1:  # CuPy reduces a whole strided view on one multiprocessor
+        low, top = xp.min(A, axis=-1), xp.max(A, axis=-1)
+    return float(xp.min(low)), float(xp.max(top))
+
+
+def longest_sum(dtype: np.dtype, place: Place) -> int:
+    """Terms that a product may add. The host's BLAS adds in short runs; cuBLAS need not."""
+    return 1 << 12 if place.is_gpu and dtype == np.float32 else 1 << 16
+
+
+def runs(values: Array, starts: Array, length: int, place: Place) -> Array:
+    """Rows of so many successive values."""
+    if place.is_host:
+        return sliding_window_view(values, length)[starts]
+    at = place.xp.reshape(starts[:, None] + place.arange(0, length), (-1,))
+    return place.xp.reshape(place.xp.take(values, at), (-1, length))
 
 
 def put_rows(out: Array, index: np.ndarray, rows: Array, place: Place) -> None:
@@ -34,4 +56,13 @@ def put_rows(out: Array, index: np.ndarray, rows: Array, place: Place) -> None:
 
 def by_rows(A: Array, place: Place) -> Array:
     """`A` with its rows contiguous in memory."""
+    if place.is_host:
+        return np.ascontiguousarray(A)
     return place.xp.reshape(place.xp.reshape(A, (-1,)), A.shape)
+
+
+def put_product(out: Array, rows: slice, A: Array, B: Array, place: Place) -> None:
+    if place.is_host:
+        np.matmul(A, B, out=out[rows])
+    else:
+        out[rows, :] = A @ B

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.backend import Array, Place, dtype_of
+from .._runtime.backend import HOST, Array, Place, dtype_of
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
 from .jit import (
@@ -28,9 +28,9 @@ def squared(distance: Any, shift: Any) -> Any:
     return distance * (distance + shift + shift)
 
 
-def padded_width(width: int, n: int, place: Place) -> int:
-    """The number of vectors that cost the same as `width`, which is what the product takes."""
-    return -(-width // VECTORS) * VECTORS if form(place, n * n) == "cpu" else width
+def padded_width(width: int, n: int) -> int:
+    """The number of vectors that the product takes, on whatever backend a worker may have."""
+    return -(-width // VECTORS) * VECTORS if form(HOST, n * n) == "cpu" else width
 
 
 def multiply_panel(
@@ -52,7 +52,11 @@ def multiply_panel(
     # At most so many terms are summed in the panel's own precision.
     for columns in (*slices(rows.start, min(max(width, 128), 8192)), rows):
         tile = panel[:, columns]
+        # CuPy writes by rows, and would read a tile that lies by columns against the grain.
+        if by_column := place.is_gpu and tile.strides[0] < tile.strides[1]:
+            tile = tile.T
         S = squared.on(place.xp)(tile, shift) if shift else tile * tile
+        S = S.T if by_column else S
         out[rows, :] += S @ place.put(V[columns, :], dtype)
         if columns != rows:
             out[columns, :] += S.T @ mine

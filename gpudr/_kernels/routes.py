@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from .._runtime.backend import HOST, Array, Place
-from .._runtime.config import get_config
+from .._runtime.config import setting
 from .._runtime.job import progress
 from .._runtime.memory import block_length, fits, memory_limit
 from .all_pairs import eliminate, floyd_warshall, through
@@ -54,7 +54,7 @@ def choose_method(graph: Any, sources: int, directed: bool, place: Place) -> str
     if sources * 20 < n and sources < 2048:  # scattered sources share no work
         return "D"
     if kind == "portable":
-        if 3 * sources < n or get_config()["client"] or not fits(24 * n * n, place):
+        if 3 * sources < n or setting("client") or not fits(24 * n * n, place):
             return "D"
         return "elimination" if not directed else "FW" if 4 * graph.nnz > n * n else "D"
     return "relax"
@@ -63,7 +63,8 @@ def choose_method(graph: Any, sources: int, directed: bool, place: Place) -> str
 def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
     n = graph.shape[0]
     order = np.arange(n)
-    if method == "relax" and form(place, n * n) == "portable":
+    # A cluster's workers may run the portable form where this process would not.
+    if method == "relax" and "portable" in (form(place, n * n), form(HOST, n * n)):
         order = np.argsort(-np.bincount(graph.indices, minlength=n), kind="stable")
     elif method == "elimination":
         order = reverse_cuthill_mckee(graph, symmetric_mode=True)
@@ -89,8 +90,9 @@ def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
         return Engine(lambda seeds, count: search.distances(seeds)[:, :count], batch, HOST)
     kind = form(place, n * n)
     if kind == "gpu":
-        # Besides the tile, a batch has four words a vertex, and the product squares the tile.
-        batches = memory_limit(place) // 2 // (n * WARP * 3 * dtype.itemsize)
+        # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.
+        share = 2 if plan.hierarchy else 5
+        batches = memory_limit(place) // share // (n * (WARP + 5) * dtype.itemsize)
         solve: Any = (
             GpuSweeps(plan.hierarchy, place) if plan.hierarchy else GpuRelaxation(plan.graph, place)
         )

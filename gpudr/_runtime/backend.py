@@ -2,14 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
-import array_api_compat.numpy as host_xp
 import numpy as np
 
-from .config import BACKENDS, get_config
+from .config import BACKENDS, default_backend
 from .parameters import check_choice
 
 Array: TypeAlias = Any  # of any array API namespace
@@ -27,11 +26,11 @@ class Place:
     device: Any
     name: str
 
-    @property
+    @cached_property
     def is_host(self) -> bool:
         return self.name == "numpy"
 
-    @property
+    @cached_property
     def is_gpu(self) -> bool:
         return self.name == "cupy"
 
@@ -41,7 +40,7 @@ class Place:
     def put(self, array: Array, dtype: Any = None) -> Array:
         """`array` here, copied only if it must move or be cast."""
         if self.is_host:
-            return np.asarray(to_host(array), dtype=dtype)
+            return np.asarray(array if type(array) is np.ndarray else to_host(array), dtype)
         with self.current():
             if place_of(array) != self:
                 array = to_host(array)
@@ -84,11 +83,12 @@ class Place:
         return _cupy().cuda.Device(self.device.id) if self.is_gpu else nullcontext()
 
 
-HOST = Place(host_xp, "cpu", "numpy")
+HOST = Place(np, "cpu", "numpy")
+_NUMPY = (np.ndarray, np.generic)
 
 
 def place_of(array: Array) -> Place:
-    if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
+    if isinstance(array, _NUMPY) or not compat.is_array_api_obj(array):
         return HOST
     xp = compat.array_namespace(array)
     return Place(xp, compat.device(array), xp.__name__.removeprefix("array_api_compat."))
@@ -96,7 +96,7 @@ def place_of(array: Array) -> Place:
 
 def to_host(array: Array) -> np.ndarray:
     """Any dense array as NumPy, without a copy if it is in host memory already."""
-    if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
+    if isinstance(array, _NUMPY) or not compat.is_array_api_obj(array):
         return np.asarray(array)
     if compat.is_cupy_array(array):
         return array.get()
@@ -121,8 +121,10 @@ def dtype_of(array: Array) -> np.dtype:
 
 def choose_place(backend: str | None, home: Place, work: float) -> Place:
     """The place for a job of about `work` operations whose input is at `home`."""
-    check_choice("backend", backend, (None, *BACKENDS))
-    backend = backend or get_config()["backend"]
+    if backend is None:
+        backend = default_backend()
+    else:
+        check_choice("backend", backend, (None, *BACKENDS))
     if backend == "numpy":
         return HOST
     if home.is_gpu or (backend == "auto" and not home.is_host):

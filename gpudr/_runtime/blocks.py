@@ -40,13 +40,16 @@ def fold(
     start: Callable[[], T],
     place: Place,
     stage: str,
-    growth: int = 1,
+    growth: float = 1,
 ) -> list[T]:
     """Call ``step(total, block)`` on every block, and return each thread's total.
 
     A thread's share of the blocks is fixed, so that sums are rounded the same way in every run.
     The first share x of the blocks holds ``x ** growth`` of the work: 2 for a triangle's rows.
     """
+    if len(blocks) == 1:
+        step(only := start(), blocks[0])
+        return [only]
     state = current_job.get()
     shares = max(1, min(threads_at(place), len(blocks)))
     stop = threading.Event()

@@ -6,7 +6,7 @@ from typing import Any
 
 from .backend import Array
 from .blocks import fold
-from .config import config_context, get_config
+from .config import config_context, setting
 from .warn import warn
 
 
@@ -18,7 +18,7 @@ def fold_panels(
     stage: str,
     reuse: bool,
 ) -> Array:
-    if (client := get_config()["client"]) is not None and source.on_workers is None:
+    if (client := setting("client")) is not None and source.on_workers is None:
         from .workers import Spread
 
         recipe = source.recipe()
@@ -40,7 +40,7 @@ def release_workers(source: Any) -> None:
 
 def stays_local(what: str) -> AbstractContextManager[None]:
     """Say that work cannot use the cluster. Inside the returned context, none tries to."""
-    if get_config()["client"] is not None:
+    if setting("client") is not None:
         warn(f"{what} cannot be spread over the Dask cluster, so it runs in this process.")
     return config_context(client=None)
 
@@ -53,13 +53,15 @@ def fold_here(
     args: tuple[Any, ...],
     stage: str,
 ) -> Array:
+    # CuPy's pool can reuse a block for a smaller panel, but not for a larger one.
+    falling = source.place.is_gpu
     totals = fold(
         lambda out, rows: step(source.panel(rows), rows, out, *args),
-        panels,
+        panels[::-1] if falling else panels,
         lambda: source.place.zeros(shape),
         source.place,
         stage,
-        growth=2,
+        growth=0.5 if falling else 2,
     )
     for other in totals[1:]:
         totals[0] += other

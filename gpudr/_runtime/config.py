@@ -25,11 +25,17 @@ def get_config() -> dict[str, Any]:
     >>> sorted(gpudr.get_config())
     ['backend', 'client', 'memory_limit', 'progress']
     """
-    config = _process | (_context.get() or {})
-    if config["backend"] is None:
-        config["backend"] = os.environ.get("GPUDR_BACKEND") or "auto"
-        check_choice("GPUDR_BACKEND", config["backend"], BACKENDS)
-    return config
+    return _process | (_context.get() or {}) | {"backend": default_backend()}
+
+
+def setting(name: str) -> Any:
+    return (_context.get() or _process).get(name, _process[name])
+
+
+def default_backend() -> str:
+    backend = setting("backend") or os.environ.get("GPUDR_BACKEND") or "auto"
+    check_choice("GPUDR_BACKEND", backend, BACKENDS)
+    return backend
 
 
 def set_config(**settings: Any) -> None:

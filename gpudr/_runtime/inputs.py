@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Number
 from typing import Any
 
@@ -31,17 +32,17 @@ class Input:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape)
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         """The dtype of results."""
         given = dtype_of(self.values)
         return np.dtype(np.float32 if given.kind == "f" and given.itemsize == 4 else np.float64)
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
         return sp.issparse(self.values)
 
-    @property
+    @cached_property
     def lazy(self) -> bool:
         return compat.is_dask_array(self.values)
 
@@ -88,6 +89,8 @@ class Input:
 
 def read(X: Any, name: str = "X", *, lazy: bool = False) -> Input:
     """Any array, frame or nested list of real numbers. Masked and null entries become NaN."""
+    if type(X) is np.ndarray:
+        return _checked(Input(X, name))
     if type(X).__module__.startswith("cupyx.scipy.sparse"):
         return replace(read(X.get(), name), home=place_of(X.data))
     if sp.issparse(X):

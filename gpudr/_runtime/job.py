@@ -10,12 +10,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from .backend import Place, choose_place
-from .config import get_config
+from .backend import HOST, Place, choose_place
+from .config import setting
+from .memory import fits
 from .threads import blas_threads, check_n_jobs, thread_count
 
 THREADED_WORK = 4e6  # operations below which starting a thread costs more than it saves
 QUIET_SECONDS = 2.0
+_KEPT_BYTES = 1 << 30  # that a job may leave in CuPy's pool, where PyTorch cannot use them
 
 
 @dataclass
@@ -29,21 +31,36 @@ class Job:
 current_job: ContextVar[Job | None] = ContextVar("gpudr_job", default=None)
 
 
-@contextmanager
 def job(
-    backend: str | None, home: Place, work: float, n_jobs: int | None = None
-) -> Iterator[Place]:
-    """Run about `work` operations on input that is at `home`; yields the place to compute."""
-    with home.current(), job_at(choose_place(backend, home, work), work, n_jobs) as place:
-        yield place
+    backend: str | None,
+    home: Place,
+    work: float,
+    n_jobs: int | None = None,
+    *,
+    host_bound: bool = False,
+    result_bytes: float = 0,
+) -> AbstractContextManager[Place]:
+    """Run about `work` operations on input that is at `home`; yields the place to compute.
+
+    "auto" leaves host input where it is if most of the work is bound to the host, or if the
+    result would not fit the GPU.
+    """
+    place = choose_place(backend, home, 0 if host_bound else work)
+    if place.is_gpu and not fits(result_bytes, place):
+        place = choose_place(backend, home, 0)
+    return job_at(place, work, n_jobs, home)
 
 
 @contextmanager
-def job_at(place: Place, work: float, n_jobs: int | None = None) -> Iterator[Place]:
+def job_at(
+    place: Place, work: float, n_jobs: int | None = None, home: Place = HOST
+) -> Iterator[Place]:
     check_n_jobs(n_jobs)
     with ExitStack() as stack:
         if place.is_gpu:
             stack.enter_context(_on_gpu(place))
+        elif home.is_gpu:
+            stack.enter_context(home.current())
         if current_job.get() is None:
             state = Job()
             if work > THREADED_WORK / 4:
@@ -69,12 +86,16 @@ def _on_gpu(place: Place) -> Iterator[None]:
     import cupyx
 
     with place.current(), cupyx.errstate(linalg="raise"):
+        pool = cupy.get_default_memory_pool()
+        cached = pool.free_bytes()
         try:
             yield
+            if pool.free_bytes() > cached + _KEPT_BYTES:
+                pool.free_all_blocks()
         except cupy.cuda.memory.OutOfMemoryError as error:
             # A notebook keeps the error, whose frames would keep the job's arrays on the GPU.
             traceback.clear_frames(error.__traceback__)
-            cupy.get_default_memory_pool().free_all_blocks()
+            pool.free_all_blocks()
             raise MemoryError(
                 f"The GPU ran out of memory ({error}). Lower memory_limit with gpudr.set_config "
                 "so that less is stored, use float32, or use backend='numpy'."
@@ -106,9 +127,9 @@ def progress(stage: str) -> Iterator[Callable[[float], None]]:
 
 
 def _watched() -> bool:
-    setting = get_config()["progress"]
-    if setting is not None or sys.stderr is None:
-        return bool(setting)
+    shown = setting("progress")
+    if shown is not None or sys.stderr is None:
+        return bool(shown)
     return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-from .config import get_config
+from .config import setting
 from .inputs import Input, read
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ def reduce_rows(data: Input, summarise: Callable[[Input], T], merge: Callable[[T
     join = dask.delayed(partial(_merged, merge))
     while len(parts) > 1:
         parts = [join(*parts[i : i + 4]) for i in range(0, len(parts), 4)]
-    return parts[0].compute(scheduler=get_config()["client"])
+    return parts[0].compute(scheduler=setting("client"))
 
 
 def map_rows(data: Input, function: Callable[[Input], Any], width: int) -> Any:

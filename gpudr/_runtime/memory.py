@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from .backend import Array, Place
-from .config import get_config
+from .config import setting
 
 _CGROUPS = (  # limit, use, and the reclaimable part of the use: versions 2 and 1
     ("memory.max", "memory.current", "memory.stat", "inactive_file"),
@@ -25,11 +25,11 @@ _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
 
 
 def memory_limit(place: Place) -> int:
-    return get_config()["memory_limit"] or (_free_gpu(place) if place.is_gpu else _free_host()) // 2
+    return setting("memory_limit") or (_free_gpu(place) if place.is_gpu else _free_host()) // 2
 
 
 def fits(size: float, place: Place) -> bool:
-    if size <= _TRIVIAL and get_config()["memory_limit"] is None:
+    if size <= _TRIVIAL and setting("memory_limit") is None:
         return True
     return size <= memory_limit(place)
 
@@ -59,7 +59,7 @@ def block_length(place: Place, unit_bytes: float, host_bytes: int = 1 << 22) -> 
         # A power of two, so that rounding does not drift with the memory that is free.
         size = 1 << min(30, max(0, memory_limit(place).bit_length() - 5))
     else:
-        size = min(host_bytes, (get_config()["memory_limit"] or sys.maxsize) // 16)
+        size = min(host_bytes, (setting("memory_limit") or sys.maxsize) // 16)
     return max(1, int(size // max(unit_bytes, 1)))
 
 

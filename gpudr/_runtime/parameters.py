@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+_PLAIN = (str, bool, np.bool_, type(None))
+Seed = int | np.random.Generator
+
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if not (isinstance(value, str | bool | np.bool_ | None) and value in choices):
+    if not (isinstance(value, _PLAIN) and value in choices):
         allowed = ", ".join(map(repr, choices))
         raise ValueError(f"{name} must be one of {allowed}; got {value!r}.")
 
@@ -18,11 +21,11 @@ def check_flag(name: str, value: Any) -> None:
 
 
 def check_integer(name: str, value: Any, low: int = 1, *, optional: bool = False) -> None:
-    _check_number(name, value, Integral, "an integer", low, optional)
+    _check_number(name, value, (int, Integral), "an integer", low, optional)
 
 
 def check_real(name: str, value: Any, low: float = 0, *, optional: bool = False) -> None:
-    _check_number(name, value, Real, "a number", low, optional)
+    _check_number(name, value, (float, int, Real), "a number", low, optional)
 
 
 def _check_number(name: str, value: Any, kind: Any, noun: str, low: float, optional: bool) -> None:
@@ -33,10 +36,14 @@ def _check_number(name: str, value: Any, kind: Any, noun: str, low: float, optio
         raise ValueError(f"{name} must be {noun} of at least {low}{alternative}; got {value!r}.")
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def seed_of(random_state: Any) -> Seed:
     """The source of a method's internal choices. None is a fixed seed, so that fits repeat."""
     if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(1 << 31))
+        return random_state.randint(1 << 31)
     if not isinstance(random_state, np.random.Generator):
         check_integer("random_state", random_state, 0, optional=True)
-    return np.random.default_rng(random_state or 0)
+    return random_state or 0
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(seed_of(random_state))

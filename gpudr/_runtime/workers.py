@@ -1,5 +1,6 @@
 """A source of distances on a Dask cluster. Imported only when a client is configured."""
 
+import threading
 import uuid
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from distributed import as_completed, get_worker
 from .backend import HOST, Place, choose_place, to_host_deeply
 from .blocks import dealt, slices
 from .cluster import fold_here
-from .config import config_context, get_config
+from .config import config_context, setting
 from .job import job_at, progress
 
 _ROWS = 128  # whole batches of lanes, in either dtype
@@ -31,7 +32,7 @@ class Spread:
         client.wait_for_workers(1)
         self.client, threads = client, dict(sorted(client.nthreads().items()))
         total = sum(threads.values())
-        settings = _Opaque(recipe), get_config()["memory_limit"]
+        settings = _Opaque(recipe), setting("memory_limit")
         self.residents = {
             worker: self._submit(worker, _settle, *settings, count / total)
             for worker, count in threads.items()
@@ -100,6 +101,7 @@ class _Resident:
 
     def __init__(self, recipe: _Opaque, limit: int | None, share: float) -> None:
         self.recipe, self.limit, self.share = recipe, limit, share
+        self.lock = threading.Lock()
         with config_context(memory_limit=limit), job_at(_own_place(), 0) as place:
             self.source = recipe.value(place)
 
@@ -123,7 +125,8 @@ def _add(resident: _Resident, work: _Opaque, strips: _Opaque, total: Any) -> np.
     settings = config_context(memory_limit=resident.limit, client=None, progress=False)
     with settings, job_at(source.place, np.inf, 1) as place:
         if reuse:
-            source.keep(resident.share)
+            with resident.lock:
+                source.keep(resident.share)
         panels = [p for s in strips.value for p in slices(s.stop, source.height, s.start)]
         args = tuple(place.put(a) if isinstance(a, np.ndarray) else a for a in args)
         out = HOST.put(fold_here(source, panels, step, shape, args, "distances"))
