@@ -10,7 +10,6 @@ from ._algorithms.paths import METHODS, geodesics
 from ._algorithms.points import Crossing, Points
 from ._algorithms.tables import check_new_rows, read_table, table_side
 from ._runtime.backend import Array, to_host
-from ._runtime.blocks import stack
 from ._runtime.inputs import check_labels, read, read_points
 from ._runtime.job import job
 from ._runtime.memory import require
@@ -60,7 +59,12 @@ def pairwise_distances(
     dtype = np.result_type(data.dtype, other.dtype)
     size, host_bound = m * n * dtype.itemsize, other.sparse or not parsed.native
     with job(
-        backend, data.home, m * n * (10 + d), n_jobs, host_bound=host_bound, result_bytes=size
+        backend,
+        data.home,
+        m * n * parsed.pair_cost(d),
+        n_jobs,
+        host_bound=host_bound,
+        result_bytes=size,
     ) as place:
         what = f"A {m:,} x {n:,} matrix of distances"
         require(size, place, what, "Compute it for some rows of X at a time")
@@ -68,9 +72,7 @@ def pairwise_distances(
         if other is data:
             return data.restore(points.symmetric_matrix())
         crossing = Crossing(data.values, points.cloud, dtype, place)
-        return data.restore(
-            stack(crossing.rows, (m, n), dtype, points.height, place, "distances"), dtype
-        )
+        return data.restore(crossing.matrix(points.height), dtype)
 
 
 def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:

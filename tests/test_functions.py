@@ -11,6 +11,7 @@ from sklearn import manifold
 from sklearn.metrics.pairwise import haversine_distances
 from support import assert_close, cloud, table
 
+import gpudr
 from gpudr import config_context, metrics, pairwise_distances, shortest_path
 from gpudr._kernels import routes
 
@@ -156,12 +157,42 @@ def test_stress_and_residual_variance(xp, scale):
     )
 
 
-@pytest.mark.parametrize(("p", "dtype"), [(8, np.float32), (60, np.float64)])
+@pytest.mark.parametrize(("p", "dtype"), [(8, np.float32), (200, np.float32), (60, np.float64)])
 def test_high_powers_beside_a_far_point(xp, p, dtype):
     X = cloud(30, 20).astype(dtype)
     X[0] *= 1e6
     D = xp.back(pairwise_distances(xp(X), metric="minkowski", p=p))
     assert_close(D[1:, 1:], cdist(X[1:], X[1:], "minkowski", p=p), 1e-5)
+    assert_close(D[0, 1:], cdist(X[:1] / 1e6, X[1:] / 1e6, "minkowski", p=p)[0] * 1e6, 1e-5)
+
+
+@pytest.mark.parametrize("p", [2.5, 4, 5, 6, 7])
+def test_whole_and_other_powers(xp, p):
+    X = cloud(30)
+    assert_close(
+        pairwise_distances(xp(X), metric="minkowski", p=p), cdist(X, X, "minkowski", p=p), 1e-12
+    )
+
+
+def test_bray_curtis_of_counts(xp):
+    X = np.round(np.abs(cloud(30, 70)) * 3)
+    expected = cdist(X, X, "braycurtis")
+    assert_close(pairwise_distances(xp(X), metric="braycurtis"), expected, 1e-12)
+    assert_close(pairwise_distances(sp.csr_array(X), metric="braycurtis"), expected, 1e-12)
+
+
+@pytest.mark.parametrize("method", ["D", "FW"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_compiled_searches_and_pivots_on_many_panels(method, dtype):
+    X = cloud(803, 3).astype(dtype)
+    model, expected = (gpudr.Isomap(path_method=m, n_neighbors=8).fit(X) for m in (method, "relax"))
+    assert_close(model.embedding_, expected.embedding_, 1e-9 if dtype == np.float64 else 1e-4)
+
+
+def test_sources_that_reach_few_vertices():
+    tails = np.arange(1, 900, dtype=np.int32)
+    tree = sp.csr_array((1 / tails, (tails, tails // 2)), shape=(900, 900))
+    assert_close(shortest_path(tree), csgraph.dijkstra(tree), 1e-13)
 
 
 @pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])

@@ -31,7 +31,7 @@ from support import double_centred
 import gpudr
 from gpudr._algorithms.paths import geodesics
 from gpudr._algorithms.scaling import DoubleCentred, Squares
-from gpudr._kernels import folds, jit, relax, routes, select, stress
+from gpudr._kernels import folds, jit, relax_gpu, routes, select, stress
 from gpudr._kernels.contraction import contract
 from gpudr._kernels.jit import cuda, gpu_kernel
 from gpudr._runtime.backend import HOST, place_of, to_host, to_host_deeply
@@ -45,7 +45,7 @@ TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr(relax, "GPU_THREADS", 64)  # idle warps are slow to simulate
+    monkeypatch.setattr(relax_gpu, "GPU_THREADS", 64)  # idle warps are slow to simulate
     return SimulatedGpu(monkeypatch)
 
 
@@ -53,7 +53,7 @@ def gpu(monkeypatch):
 def place(request, monkeypatch):
     if request.param == "hardware":
         return place_of(cupy_or_skip().empty(0))
-    monkeypatch.setattr(relax, "GPU_THREADS", 96)
+    monkeypatch.setattr(relax_gpu, "GPU_THREADS", 96)
     return SimulatedGpu(monkeypatch, check_races=True).place
 
 
@@ -115,9 +115,9 @@ UNDIRECTED = [
 def solver(place, graph, hierarchy):
     """An engine, and the graph in its numbering."""
     if not hierarchy:
-        return relax.GpuRelaxation(graph, place), graph
+        return relax_gpu.GpuRelaxation(graph, place), graph
     built = contract(graph)
-    return relax.GpuSweeps(built, place), routes._renumbered(graph, built.order)
+    return relax_gpu.GpuSweeps(built, place), routes._renumbered(graph, built.order)
 
 
 def check_paths(place, graph, dtype, hierarchy, starts, count=None):
@@ -249,13 +249,15 @@ FOLDS = {
     folds.UNEQUAL: lambda a, b: (a != b).sum(axis=0),
     folds.SUMS: lambda a, b: abs(a + b).sum(axis=0),
     folds.POWERS: lambda a, b: (abs(a - b) ** 1.5).sum(axis=0),
+    folds.WHOLE_POWERS: lambda a, b: (abs(a - b) ** 5).sum(axis=0),
 }
 
 
 def check_fold(place, dtype, kind, d, rows, columns):
     points = np.random.default_rng(0).integers(-4, 5, (d, 19)).astype(dtype) / 3
     there = place.put(points)
-    result = folds.fold_pairs(kind, there[:, rows], there[:, columns], 1.5, dtype, place, 1)
+    p = 5 if kind == folds.WHOLE_POWERS else 1.5
+    result = folds.fold_pairs(kind, there[:, rows], there[:, columns], p, dtype, place, 1)
     assert result.dtype == dtype
     expected = FOLDS[kind](points[:, rows, None], points[:, None, columns])
     assert_close(result, expected, TOLERANCE[dtype])

@@ -11,12 +11,15 @@ from .scaling import DoubleCentred, Squares, plain_squares
 
 CORRECTIONS = (None, "lingoes", "cailliez")
 
+_FINE = 1e-5  # the error of an eigenvector; that of its eigenvalue is about the square
+
 
 def corrected(source: Distances, correction: str | None, rng: np.random.Generator) -> Squares:
     plain = plain_squares(source)
     if correction is None:
         return plain
-    lowest = DoubleCentred(source, plain, -1).eigenpairs(1, rng, only_positive=True)
+    negated = DoubleCentred(source, plain, -1)
+    lowest = negated.eigenpairs(1, rng, only_positive=True, tolerance=_FINE)
     if lowest.values[0] <= 4 * lowest.noise:
         return plain
     if correction == "lingoes":  # d² + 2c raises every eigenvalue by c
@@ -24,19 +27,19 @@ def corrected(source: Distances, correction: str | None, rng: np.random.Generato
 
     # With d + c, v'Bv is a quadratic in c for each v, and the constant is the largest root over
     # all v. The root of the lowest eigenvector rises to it at Newton's rate.
-    c, reach = 0.0, source.extent / plain.unit
+    c, reach, tolerance = 0.0, source.extent / plain.unit, _FINE
     for _ in range(50):
         v = lowest.vectors[:, :1]
-        at_zero, at_reach = (
-            float(source.place.xp.sum(v * DoubleCentred(source, Squares(plain.unit, shift))(v)))
-            for shift in (0.0, reach)
-        )
-        slope = (at_reach - at_zero) / reach
-        before, c = c, math.sqrt(max(slope * slope - 2 * at_zero, 0.0)) - slope
-        if c - before <= math.sqrt(np.finfo(source.dtype).eps) * c:
+        at_c = -float(lowest.values[0])  # without the constant term, as is every value here
+        at_reach = source.place.xp.sum(v * DoubleCentred(source, Squares(plain.unit, c + reach))(v))
+        slope = (float(at_reach) - at_c) / reach
+        before, c = c, math.sqrt(max(slope * slope - 2 * (at_c - slope * c), 0.0)) - slope
+        step = (c - before) / c
+        if step <= math.sqrt(np.finfo(source.dtype).eps) and tolerance == _FINE:
             break
+        tolerance = max(_FINE, step / 30)
         negated = DoubleCentred(source, Squares(plain.unit, c), -1)
-        lowest = negated.eigenpairs(1, rng, guess=v)
+        lowest = negated.eigenpairs(1, rng, guess=lowest.vectors, tolerance=tolerance)
     else:
         warn("Cailliez's constant did not converge, and may be too small.", ConvergenceWarning)
     return Squares(plain.unit, c, c * c)

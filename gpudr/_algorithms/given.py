@@ -18,9 +18,9 @@ class Given:
     n: int
 
     @property
-    def pair_cost(self) -> int:
+    def pair_cost(self) -> float:
         """Operations for one distance, for the choice of a backend."""
-        return 10 + (self.data.shape[1] if self.metric else 0)
+        return self.metric.pair_cost(self.data.shape[1]) if self.metric else 6
 
     @property
     def host_bound(self) -> bool:

@@ -11,7 +11,7 @@ from .._runtime.blocks import slices
 from .._runtime.inputs import Input
 from .._runtime.memory import block_length
 from .._runtime.warn import warn
-from .neighbors import Edges, Finder, joined
+from .finder import Edges, Finder, joined
 
 _NEAR = 16
 

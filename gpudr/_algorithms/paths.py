@@ -47,7 +47,9 @@ class Geodesics(Distances):
 
     @cached_property
     def height(self) -> int:
-        return self.engine.batch if self.plan.method == "relax" else super().height
+        if self.plan.method == "relax":
+            return self.engine.batch
+        return min(super().height, 64) if self.engine.reuses else super().height
 
     def _solve(self, seeds: Any, count: int) -> Array:
         parts = slices(seeds.shape[0], self.engine.batch)
@@ -99,9 +101,8 @@ class Geodesics(Distances):
             chosen = self.position if index is None else self.position[index]
             return self.place.take(self.place.take(self.table, chosen), self.position, axis=1)
         seeds = self._seeds(np.arange(self.n) if index is None else index)
-        return self.map(
-            seeds, lambda block: self.place.take(block, self.position, axis=1), self.n, self.dtype
-        )
+        columns = slice(None) if (np.diff(self.position) == 1).all() else self.position
+        return self.map(seeds, partial(self.place.take, index=columns, axis=1), self.n, self.dtype)
 
     def map(self, seeds: Any, function: Callable[[Array], Array], width: int, dtype: Any) -> Array:
         """`function` of the distances from each row of `seeds`, with columns in `plan.order`."""

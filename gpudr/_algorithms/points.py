@@ -8,10 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.backend import Array, Place, place_of, to_host
-from .._runtime.blocks import each
+from .._runtime.blocks import each, even_length, stack
 from .._runtime.memory import block_length
+from .cloud import Cloud
 from .distances import Distances
-from .metrics import Cloud, Metric, measure
+from .measure import measure
+from .metrics import Metric
 
 
 class Points(Distances):
@@ -34,8 +36,9 @@ class Points(Distances):
     def height(self) -> int:
         # A block reads all the points, so it must be tall enough to use each many times.
         tall = min(self.X.shape[1], 256) * self.n * self.dtype.itemsize
-        return block_length(
-            self.cloud.place, self.n * self.dtype.itemsize, min(max(tall, 1 << 22), 1 << 26)
+        place, row = self.cloud.place, self.n * self.dtype.itemsize
+        return even_length(
+            self.n, block_length(place, row, min(max(tall, 1 << 22), 1 << 26)), place
         )
 
     def rows(self, index: Any) -> Array:
@@ -74,3 +77,9 @@ class Crossing:
         else:
             block = place_of(self.values).take(self.values, index)
         return self.place.put(block, self.dtype)
+
+    def matrix(self, longest: int) -> Array:
+        height = even_length(self.m, longest, self.place)
+        if height >= self.m:  # spares a copy
+            return self.rows(slice(0, self.m))
+        return stack(self.rows, (self.m, self.n), self.dtype, height, self.place, "distances")

@@ -14,7 +14,7 @@ from .distances import Distances, in_units, largest, unit_for
 def _tiles(panel: Array, rows: slice, unit: float) -> Iterator[tuple[slice, Array]]:
     """The panel in float64 pieces that stay in cache. The last is the square on the diagonal."""
     place = place_of(panel)
-    width = max(64, block_length(place, 8 * (rows.stop - rows.start), 1 << 20))
+    width = max(64, block_length(place, 8 * (rows.stop - rows.start), 1 << 19))
     for columns in (*slices(rows.start, width), rows):
         yield columns, in_units(place.put(panel[:, columns], np.float64), unit)
 
@@ -32,24 +32,27 @@ def _squared_steps(Y: Array, rows: slice, columns: slice) -> Iterator[Array]:
 def reconstruction_error(source: Distances, Y: Array) -> float:
     """|B - Y Y'| / n, from the differences of squared distances so that an exact fit gives 0."""
     n, unit = source.n, unit_for(source.extent)
-    Y = in_units(source.place.put(Y, np.float64), unit)
+    place, xp = source.place, source.place.xp
+    Y = in_units(place.put(Y, np.float64), unit)
+    Y = xp.concat([Y, xp.vecdot(Y, Y)[:, None], place.full((n, 1), 1.0)], axis=1)
     sums, squares = to_host(source.fold(_add_misfit, (n, 2), Y, unit, stage="error")).T
     centred = squares.sum() - 2 * (sums @ sums) / n + (sums.sum() / n) ** 2
     return math.sqrt(max(centred, 0)) / (2 * n) * unit * unit
 
 
 def _add_misfit(panel: Array, rows: slice, out: Array, Y: Array, unit: float) -> None:
-    xp = place_of(out).xp
-    lengths = xp.sum(Y[: rows.stop, :] ** 2, axis=1)
+    """`Y` ends in the columns y y and 1, so that one product gives squared distances."""
+    place = place_of(out)
+    xp, ones = place.xp, place.full(rows.stop, 1.0)
+    mine = xp.concat([2 * Y[rows, :-2], -Y[rows, -1:], -Y[rows, -2:-1]], axis=1)
     for columns, given in _tiles(panel, rows, unit):
-        misfit = given * given
-        misfit += (2 * Y[rows, :]) @ Y[columns, :].T
-        misfit -= lengths[columns]
-        misfit -= lengths[rows, None]
-        out[rows, 0] += xp.sum(misfit, axis=1)
-        out[rows, 1] += xp.vecdot(misfit, misfit) * (1 if columns == rows else 2)
+        misfit = Y[columns, :] @ mine.T  # by columns, as geodesics lie
+        misfit += given.T * given.T
+        flat = xp.reshape(misfit, (-1,))
+        out[rows, 0] += ones[columns] @ misfit
+        out[rows.start, 1] += flat @ flat * (1 if columns == rows else 2)
         if columns != rows:
-            out[columns, 0] += xp.sum(misfit, axis=0)
+            out[columns, 0] += misfit @ ones[rows]
 
 
 def residual_variance(source: Distances, Y: Array) -> np.ndarray:

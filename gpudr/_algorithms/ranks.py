@@ -5,8 +5,9 @@ import numpy as np
 from .._kernels.ranks import count_below
 from .._runtime.backend import to_host
 from .._runtime.blocks import fold, slices
+from .finder import Finder
 from .graphs import others
-from .neighbors import Finder, Products, Tiles
+from .tile_search import Products, Tiles
 
 
 def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:

@@ -115,31 +115,31 @@ class DoubleCentred:
         B *= -self.sign / 2
         return B
 
-    def _start(self, width: int, random: int, rng: np.random.Generator, guess: Array) -> Array:
+    def _start(self, width: int, random: int, rng: np.random.Generator) -> Array:
         """Columns of B nearly span its leading eigenvectors, and the main directions of many
         columns better still. Random vectors miss no direction.
         """
         xp, n = self.xp, self.source.n
         noise = self.place.put(rng.standard_normal((n, random)))
-        parts = [noise - xp.mean(noise, axis=0), *([] if guess is None else [guess])]
-        width -= sum(part.shape[1] for part in parts)
+        width -= random
         sample = self.centred_rows(rng.permutation(n)[: max(width, min(n // 40, 128))]).T
         if sample.shape[1] > width:
             sample = sample @ xp.linalg.eigh(sample.T @ sample)[1][:, -width:]
-        return xp.concat([sample, *parts], axis=1)
+        return xp.concat([sample, noise - xp.mean(noise, axis=0)], axis=1)
 
     def eigenpairs(
-        self, k: int, rng: np.random.Generator, guess: Array = None, only_positive: bool = False
+        self, k: int, rng: np.random.Generator, guess: Array = None, **options: Any
     ) -> eigen.Eigenpairs:
+        """`guess` holds the vectors of a similar operator. `options` are `eigen.largest`'s."""
         source, place = self.source, self.place
         if eigen.wants_dense(source.n, k, place):
             return eigen.dense(self.matrix(), source.dtype, place, k)
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
         spare = 40 if source.n > 25_000 and source.worth_keeping else 8
         block = padded_width(k + spare, source.n)
-        start = self._start(2 * block - 1, k + 1, rng, guess)
+        start = self._start(2 * block - 1, k + 1, rng) if guess is None else guess
         scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
-        return eigen.largest(self, start, k, block, source.dtype, place, scale, only_positive)
+        return eigen.largest(self, start, k, block, source.dtype, place, scale, **options)
 
 
 def _multiply(panel: Array, rows: slice, out: Array, V: Array, squares: Squares) -> None:

@@ -12,10 +12,10 @@ from .._runtime.parameters import generator
 from .distances import Distances, largest
 from .graphs import DisconnectedError, connect, others, undirected
 from .landmarks import scale
-from .neighbors import Rows
 from .paths import geodesics
 from .scaling import classical
 from .stress import Targets
+from .tile_search import Rows
 
 _KNOWN_NEIGHBORS = 24
 _LANDMARKS = 128

@@ -4,13 +4,15 @@ import numpy as np
 
 from .._algorithms import graphs, quality
 from .._algorithms.distances import Distances
+from .._algorithms.finder import Finder
 from .._algorithms.given import read_given, with_order
 from .._algorithms.isomap import extend, extend_by_landmarks
 from .._algorithms.landmarks import Landmarks, landmarks_at, scale
-from .._algorithms.neighbors import Finder, Rows, finder, finder_among
+from .._algorithms.neighbors import finder, finder_among
 from .._algorithms.paths import METHODS, Geodesics, geodesics
 from .._algorithms.scaling import Gower, warn_if_lacking
 from .._algorithms.tables import check_new_rows
+from .._algorithms.tile_search import Rows
 from .._runtime.backend import Array, Place
 from .._runtime.parameters import check_choice, check_integer, check_real, generator
 from .base import cache_key, packed, unpacked

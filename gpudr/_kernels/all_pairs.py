@@ -9,6 +9,7 @@ from .._runtime.backend import Array, Place, dtype_of
 from .._runtime.blocks import each, slices, stack
 from .._runtime.job import progress
 from .._runtime.memory import block_length, require
+from .jit import ROW_BYTES, cpu_kernel, form, load, minimum, store
 
 
 def _direct(graph: Any, rows: slice) -> np.ndarray:
@@ -24,10 +25,17 @@ def floyd_warshall(graph: Any, place: Place) -> Array:
     """A block of rows stays in cache while a block of pivots passes over it."""
     n, xp, size = graph.shape[0], place.xp, graph.dtype.itemsize
     require(n * n * size, place, f"Floyd-Warshall on {n:,} points", "Use the method 'auto'")
-    height = block_length(place, n * size, 1 << 18)
-    D = stack(partial(_direct, graph), (n, n), graph.dtype, height, place, "paths")
+    lanes = ROW_BYTES // size
+    fused = form(place, n * n) == "cpu" and n >= lanes
+    height = -(-n // 4) if fused else block_length(place, n * size, 1 << 18)
+    D = stack(
+        partial(_direct, graph), (n, n), graph.dtype, block_length(place, n * size), place, "paths"
+    )
 
     def shorten(rows: slice, pivots: slice) -> None:
+        if fused and rows != pivots:
+            _shorten_cpu(D.ravel(), n, rows.start, rows.stop, pivots.start, pivots.stop, lanes)
+            return
         block = D[rows, :]
         for k in range(pivots.start, pivots.stop):
             via = block[k - rows.start, :] if rows == pivots else D[k, :]
@@ -41,6 +49,21 @@ def floyd_warshall(graph: Any, place: Place) -> Array:
             each(partial(shorten, pivots=pivots), rest, place, "paths")
             report(pivots.stop / n)
     return D
+
+
+@cpu_kernel()
+def _shorten_cpu(
+    D: Array, n: int, top: int, bottom: int, first: int, last: int, lanes: int
+) -> None:
+    """The pivots' rows hold every way through the pivots, so their order does not matter."""
+    for group in range(top, bottom, 32):
+        for strip in range(0, n, lanes):
+            left = min(strip, n - lanes)  # the last strip overlaps, which does no harm
+            for i in range(group, min(group + 32, bottom)):
+                best = load(D, i * n + left)
+                for k in range(first, last):
+                    best = minimum(load(D, k * n + left) + D[np.uint64(i * n + k)], best)
+                store(D, i * n + left, best)
 
 
 def eliminate(graph: Any) -> np.ndarray:
@@ -67,9 +90,11 @@ def eliminate(graph: Any) -> np.ndarray:
 def through(seeds: Any, table: Array, place: Place) -> Array:
     """For each row of `seeds`, the least of ``seeds[u] + table[u]`` over its entries u."""
     best, (starts, stops) = None, (seeds.indptr[:-1], seeds.indptr[1:])
-    for s in range((stops - starts).max()):
-        e = np.minimum(starts + s, stops - 1)
-        way = place.take(table, seeds.indices[e])
-        way += place.put(seeds.data[e, None], dtype_of(table))
+    # A row with fewer entries repeats its last.
+    e = np.minimum(np.arange((stops - starts).max())[:, None] + starts, stops - 1)
+    vertices, offsets = place.put(seeds.indices[e]), place.put(seeds.data[e], dtype_of(table))
+    for s in range(len(e)):
+        way = place.take(table, vertices[s, :])
+        way += offsets[s, :, None]
         best = way if best is None else place.xp.minimum(best, way)
     return best

@@ -46,6 +46,14 @@ def runs(values: Array, starts: Array, length: int, place: Place) -> Array:
     return place.xp.reshape(place.xp.take(values, at), (-1, length))
 
 
+def smallest_first(values: Array, count: int, place: Place) -> Array:
+    """The columns of each row's `count` smallest values, in rising order of those."""
+    if not place.is_host or 8 * count > values.shape[1]:
+        return place.xp.argsort(values, axis=1, stable=False)[:, :count]
+    best = np.argpartition(values, count, axis=1)[:, :count]
+    return np.take_along_axis(best, np.take_along_axis(values, best, 1).argsort(), 1)
+
+
 def put_rows(out: Array, index: np.ndarray, rows: Array, place: Place) -> None:
     if place.is_host or place.is_gpu:
         out[place.put(index)] = rows

@@ -14,7 +14,7 @@ from .._runtime.memory import block_length
 from .dense import by_rows
 from .jit import cpu_kernel, cuda, differs, fabs, form, gpu_kernel, maximum, readonly, shared
 
-SQUARES, ABSOLUTE, LARGEST, UNEQUAL, SUMS, POWERS = range(6)
+SQUARES, ABSOLUTE, LARGEST, UNEQUAL, SUMS, POWERS, WHOLE_POWERS = range(7)
 
 _THREADS = 128
 _IN_SCIPY = {SQUARES: "sqeuclidean", ABSOLUTE: "cityblock", LARGEST: "chebyshev"}
@@ -33,7 +33,18 @@ def folded(kind: Any, total: Any, a: Any, b: Any, p: Any) -> Any:
         return total + differs(a, b)
     if kind == SUMS:
         return total + fabs(a + b)
-    return total + fabs(a - b) ** p
+    gap = fabs(a - b)
+    if kind == POWERS:
+        return total + gap**p
+    # Up to the sixth, by products, which are many times quicker than a general power.
+    power = gap * gap * gap
+    if p > 3:
+        power = power * gap
+    if p > 4:
+        power = power * gap
+    if p > 5:
+        power = power * gap
+    return total + power
 
 
 def fold_pairs(
@@ -41,6 +52,7 @@ def fold_pairs(
 ) -> Array:
     """The fold for every column of `A` against every column of `B`, in a job of so many pairs."""
     (d, m), n = A.shape, B.shape[1]
+    kind = WHOLE_POWERS if kind == POWERS and p in (3, 4, 5, 6) else kind
     p, kind_of_form = np.dtype(dtype).type(p), form(place, pairs)
     if kind_of_form == "gpu":
         out, B = place.empty((m, n), dtype), by_rows(B, place)
@@ -82,6 +94,8 @@ def _fold_cpu(kind: int, rows: Array, strip: Array, p: float, out: Array, start:
                 _fold_row(UNEQUAL, total, a, strip, axis, p)
             elif kind == SUMS:
                 _fold_row(SUMS, total, a, strip, axis, p)
+            elif kind == WHOLE_POWERS:
+                _fold_row(WHOLE_POWERS, total, a, strip, axis, p)
             else:
                 _fold_row(POWERS, total, a, strip, axis, p)
 
@@ -110,8 +124,9 @@ def paired_squares(A: Array, i: Array, B: Array, j: Array, place: Place, pairs: 
         _paired_cpu(readonly(A), readonly(i), readonly(B), readonly(j), out)
         return out
     for part in slices(i.shape[0], block_length(place, 8 * A.shape[1], 1 << 18)):
-        difference = place.put(place.take(A, i[part]), np.float64) - place.take(B, j[part])
-        out[part] = xp.sum(difference * difference, axis=1)
+        difference = place.put(place.take(A, i[part]), np.float64)
+        difference -= place.take(B, j[part])
+        out[part] = xp.vecdot(difference, difference)
     return out
 
 

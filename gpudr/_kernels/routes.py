@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 
 from .._runtime.backend import HOST, Array, Place
 from .._runtime.config import setting
@@ -14,7 +14,8 @@ from .._runtime.memory import block_length, fits, memory_limit
 from .all_pairs import eliminate, floyd_warshall, through
 from .contraction import Hierarchy, contract
 from .jit import WARP, form
-from .relax import GpuRelaxation, GpuSweeps, PortableRelaxation, Relaxation, Sweeps, lane_count
+from .relax import PortableRelaxation, Relaxation, Sweeps, lane_count
+from .relax_gpu import GpuRelaxation, GpuSweeps
 from .search import Search
 
 _GPU_BATCHES = 528  # four blocks for each multiprocessor of an H100
@@ -57,24 +58,30 @@ def choose_method(graph: Any, sources: int, directed: bool, place: Place) -> str
         if 3 * sources < n or setting("client") or not fits(24 * n * n, place):
             return "D"
         return "elimination" if not directed else "FW" if 4 * graph.nnz > n * n else "D"
-    return "relax"
+    return "D" if directed and _reach(graph) < n / 16 else "relax"  # whose tile has every vertex
+
+
+def _reach(graph: Any) -> float:
+    """About how many vertices a source can get to."""
+    sample = np.linspace(0, graph.shape[0] - 1, 5).astype(int)
+    return sum(len(breadth_first_order(graph, v, return_predecessors=False)) for v in sample) / 5
 
 
 def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
     n = graph.shape[0]
-    order = np.arange(n)
     # A cluster's workers may run the portable form where this process would not.
     if method == "relax" and "portable" in (form(place, n * n), form(HOST, n * n)):
         order = np.argsort(-np.bincount(graph.indices, minlength=n), kind="stable")
-    elif method == "elimination":
-        order = reverse_cuthill_mckee(graph, symmetric_mode=True)
-    elif form(HOST, n * n) == "cpu" and method != "FW":
+    elif method == "relax":
         order = reverse_cuthill_mckee(graph, symmetric_mode=not directed)
-        if method == "relax":
-            repays = not directed and n * n > _CONTRACT * graph.nnz
-            if repays and (hierarchy := contract(_renumbered(graph, order))):
-                return Plan(method, order[hierarchy.order], hierarchy=hierarchy)
-            order = _compact_batches(Search(graph), order, lane_count(graph.dtype))
+        repays = not directed and n * n > _CONTRACT * graph.nnz
+        if repays and (hierarchy := contract(_renumbered(graph, order))):
+            return Plan(method, order[hierarchy.order], hierarchy=hierarchy)
+        order = _compact_batches(Search(graph), order, lane_count(graph.dtype))
+    elif method == "elimination" or (method == "D" and not directed and form(HOST, n * n) == "cpu"):
+        order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    else:
+        return Plan(method, np.arange(n), graph)
     return Plan(method, order, _renumbered(graph, order))
 
 
@@ -87,7 +94,7 @@ def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
     if plan.method == "D":
         search = Search(plan.graph)
         batch = block_length(HOST, n * dtype.itemsize, 1 << (18 if search.fused else 23))
-        return Engine(lambda seeds, count: search.distances(seeds)[:, :count], batch, HOST)
+        return Engine(search.distances, batch, HOST, reuses=search.fused and place.is_host)
     kind = form(place, n * n)
     if kind == "gpu":
         # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.

@@ -1,5 +1,6 @@
 """Dijkstra's search, on the host: serial by nature, so threads take one source each."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,97 +24,102 @@ class Search:
         self.fused = form(HOST, self.n**2) == "cpu"
         self._nobody = np.zeros(self.n, np.bool_)
 
-    def distances(self, seeds: Any) -> np.ndarray:
+    def distances(self, seeds: Any, count: int, known: Sequence[Array] = ()) -> np.ndarray:
+        """To the first `count` vertices. `known` holds, in blocks, the distances of the last."""
         m, n = seeds.shape
+        if known:
+            return self._before(np.concatenate(known), seeds, count)
         if self.fused:
-            out = np.empty((m, n), self.graph.dtype)
-            for row in range(m):
-                span = slice(seeds.indptr[row], seeds.indptr[row + 1])
-                self.settle(seeds.indices[span], seeds.data[span], out=out[row])
-            return out
-        # Each search starts from one more vertex, whose edges are its seeds.
-        graph = sp.vstack([self.graph, seeds], format="csr")
-        graph.resize(n + m, n + m)
-        graph.indptr, graph.indices = sp.safely_cast_index_arrays(graph)[::-1]
-        return dijkstra(graph, indices=np.arange(n, n + m))[:, :n].astype(self.graph.dtype)
+            return self._run(edges(seeds), np.arange(n) >= count, count)[0][:, :count]
+        graph, starts = self.graph, seeds.indices
+        if seeds.nnz > m or seeds.data.any():  # each starts from one more vertex, with those edges
+            graph, starts = sp.vstack([graph, seeds], format="csr"), np.arange(n, n + m)
+            graph.resize(n + m, n + m)
+        graph.indices, graph.indptr = sp.safely_cast_index_arrays(graph)
+        return dijkstra(graph, indices=starts)[:, :count].astype(self.graph.dtype, copy=False)
+
+    def _before(self, known: np.ndarray, seeds: Any, count: int) -> np.ndarray:
+        """In an undirected graph, the known vertices' neighbours become seeds in their place."""
+        m, n = seeds.shape[0], self.n - len(known)
+        rest, across = Search(self.graph[:n, :n]), self.graph[:n, n:]
+        border = np.flatnonzero(np.diff(across.indptr))
+        ways = known[across.indices] + across.data[:, None]
+        offsets = np.c_[seeds.data, np.minimum.reduceat(ways, across.indptr[border]).T]
+        starts = np.c_[seeds.indices, np.tile(border, (m, 1))].astype(np.uint32)
+        first = np.arange(m + 1, dtype=np.uint32) * starts.shape[1]
+        return rest._run((first, starts.ravel(), offsets.ravel()), rest._nobody, n)[0][:, :count]
 
     def settle(
-        self,
-        starts: np.ndarray,
-        offsets: np.ndarray,
-        *,
-        out: np.ndarray | None = None,
-        skip: np.ndarray | None = None,
-        limit: int | None = None,
+        self, starts: np.ndarray, offsets: np.ndarray, skip: Any = None, limit: int | None = None
     ) -> np.ndarray:
-        """Up to `limit` vertices outside `skip`, nearest first. Their distances go to `out`."""
-        dtype = self.graph.dtype
-        distance = np.empty(self.n, dtype) if out is None else out
-        distance.fill(np.inf)
-        order = np.empty(limit or self.n, np.uint32)
-        heap = np.empty(self.n + 1, dtype), np.empty(self.n + 1, np.uint32)
-        count = _settle(
-            *self.edges,
-            starts.astype(np.uint32),
-            offsets.astype(dtype),
-            self._nobody if skip is None else skip,
-            distance,
-            order,
-            *heap,
-            np.zeros(self.n, np.uint32),
-        )
-        return order[:count]
+        """Up to `limit` vertices outside `skip`, nearest first."""
+        seeds = np.array([0, len(starts)], np.uint32), starts.astype(np.uint32), offsets
+        return self._run(seeds, self._nobody if skip is None else skip, limit or self.n)[1]
+
+    def _run(self, seeds: Any, skip: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        n, dtype = self.n, self.graph.dtype
+        out, order = np.empty((len(seeds[0]) - 1, n), dtype), np.empty(limit, np.uint32)
+        heap = np.empty(n + 1, dtype), *np.empty((2, n + 1), np.uint32)
+        count = _search(*self.edges, *seeds[:2], seeds[2].astype(dtype), skip, out, order, *heap)
+        return out, order[:count]
 
 
 @cpu_kernel()
-def _settle(
+def _search(
     first: Array,
     heads: Array,
     weights: Array,
+    seed_first: Array,
     starts: Array,
     offsets: Array,
     skip: Array,
-    distance: Array,
+    out: Array,
     order: Array,
     keys: Array,
     queued: Array,
     slot: Array,
 ) -> int:
-    """A binary heap from position 1; `slot` is a vertex's position in it, or 0."""
-    one = np.uint64(1)
-    size, count = np.uint64(0), 0
-    # The seeds are the edges of a vertex at distance zero.
-    to, lengths, e, last, base = starts, offsets, np.uint64(0), np.uint64(len(starts)), 0.0
-    while True:
-        while e < last:
-            v, through = to[e], distance.dtype.type(base + lengths[e])
-            e += one
-            if through < distance[v]:
-                distance[v] = through
-                at = np.uint64(slot[v])
-                if at == 0:
-                    size += one
-                    at = size
-                while at > one and keys[at >> one] > through:
-                    keys[at], queued[at] = keys[at >> one], queued[at >> one]
-                    slot[queued[at]] = at
-                    at >>= one
-                keys[at], queued[at], slot[v] = through, v, at
-        if size == 0 or count == len(order):
-            return count
-        u, base = queued[one], keys[one]
-        order[count] = u
-        count += not skip[u]
-        key, v = keys[size], queued[size]
-        size -= one
-        at = one
-        while at + at <= size:
-            child = at + at
-            child += np.uint64(keys[child + one] < keys[child])
-            if keys[child] >= key:
+    """Each search ends when `order` is full. The heap starts at 1; `slot` holds places in it."""
+    one, count = np.uint64(1), 0
+    for row in range(len(out)):
+        distance, size, count = out[row], np.uint64(0), 0
+        for v in range(len(distance)):
+            distance[v] = np.inf
+        # The seeds are the edges of a vertex at distance zero.
+        to, lengths, base = starts, offsets, out.dtype.type(0)
+        e, last = np.uint64(seed_first[row]), np.uint64(seed_first[row + 1])
+        while True:
+            for f in range(e, last):
+                head, through = to[f], base + lengths[f]
+                if through < distance[head]:
+                    new = distance[head] == np.inf
+                    size += np.uint64(new)
+                    distance[head], at = through, size if new else np.uint64(slot[head])
+                    while at > one and keys[at >> one] > through:
+                        keys[at], queued[at] = keys[at >> one], queued[at >> one]
+                        slot[queued[at]] = at
+                        at >>= one
+                    keys[at], queued[at], slot[head] = through, head, at
+            if size == 0 or count == len(order):
                 break
-            keys[at], queued[at] = keys[child], queued[child]
-            slot[queued[at]] = at
-            at = child
-        keys[at], queued[at], slot[v] = key, v, at
-        to, lengths, e, last = heads, weights, np.uint64(first[u]), np.uint64(first[u + one])
+            u, base = queued[one], keys[one]
+            order[count] = u
+            count += not skip[u]
+            # The hole sinks to a leaf with no branch to mispredict, and the last entry rises.
+            key, moved = keys[size], queued[size]
+            keys[size] = np.inf
+            size -= one
+            at = one
+            while at + at <= size:
+                child = at + at
+                child += np.uint64(keys[child + one] < keys[child])
+                keys[at], queued[at] = keys[child], queued[child]
+                slot[queued[at]] = at
+                at = child
+            while at > one and keys[at >> one] > key:
+                keys[at], queued[at] = keys[at >> one], queued[at >> one]
+                slot[queued[at]] = at
+                at >>= one
+            keys[at], queued[at], slot[moved] = key, moved, at
+            to, lengths, e, last = heads, weights, np.uint64(first[u]), np.uint64(first[u + one])
+    return count

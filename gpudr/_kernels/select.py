@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime.backend import Array, Place
+from .dense import smallest_first
 from .jit import cpu_kernel, cuda, form, gpu_kernel, readonly, shared
 
 _THREADS = 64
@@ -53,7 +54,7 @@ class Smallest:
             return
         xp, count = self.place.xp, self.values.shape[1]
         values = xp.concat([self.values[rows, :], tile], axis=1)
-        best = xp.argsort(values, axis=1, stable=False)[:, :count]
+        best = smallest_first(values, count, self.place)
         kept = xp.take_along_axis(self.index[rows, :], best % count, axis=1)
         self.index[rows, :] = xp.where(best < count, kept, best - count + columns.start)
         self.values[rows, :] = xp.take_along_axis(values, best, axis=1)

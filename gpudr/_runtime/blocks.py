@@ -24,7 +24,7 @@ def threads_at(place: Place) -> int:
 
 def even_length(n: int, longest: int, place: Place) -> int:
     """A length that cuts `n` into equal blocks, two for each thread or a multiple of that."""
-    turn = 2 * threads_at(place) if n > 512 and threads_at(place) > 1 else 1
+    turn = 2 * threads_at(place) if n > 256 and threads_at(place) > 1 else 1
     return -(-n // (turn * -(-n // (longest * turn))))
 
 
