@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import isotonic_regression, minimize
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import manifold
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris, make_swiss_roll
 from sklearn.exceptions import ConvergenceWarning
 from support import assert_close, cloud, table
 
@@ -207,3 +207,18 @@ def test_a_pair_of_weight_zero_may_hold_anything(xp, dtype):
     assert model.fit(xp(np.where(W > 0, D, 1e30), dtype), weights=xp(W)).stress_ == pytest.approx(
         expected, 1e-3
     )
+
+
+def test_pairs_missing_at_random_cost_little_stress():
+    X = load_digits().data[:600]
+    D, i = table(X), np.arange(600)
+    incomplete = np.where((i[:, None] * i) % 7 == 1, np.nan, D)
+    np.fill_diagonal(incomplete, 0)
+    from_all = metrics.stress(incomplete, MDS().fit_transform(X), metric="precomputed")
+    assert MDS(metric="precomputed").fit(incomplete).stress_ < 1.01 * from_all
+
+
+def test_a_step_that_overshoots_is_cut_back_rather_than_dropped():
+    X = make_swiss_roll(2000, random_state=0)[0]
+    model = MDS(init="random", random_state=0, max_iter=100).fit(X)
+    assert model.stress_ == pytest.approx(MDS().fit(X).stress_, 1e-3)

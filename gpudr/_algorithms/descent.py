@@ -77,10 +77,21 @@ def _lbfgs(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
             q = q + (share - turned @ q / curvature) * moved
         return xp.reshape(q, Y.shape)
 
+    def searched(fit: Fit, move: Array) -> Fit:
+        """A step that overshoots is cut back, to the least of a parabola through its ends."""
+        for _ in range(3):
+            if (new := evaluate(fit.Y - move)).stress < fit.stress:
+                break
+            slope = float(flat(move) @ flat(fit.gradient))
+            if not slope > 1e-12 * fit.stress:
+                break
+            move = move * max(0.1, slope / (new.stress - fit.stress + 2 * slope))
+        return new
+
     scale = flat(step * xp.ones_like(Y))
     fit = evaluate(Y)
     while True:
-        new = evaluate(fit.Y - direction(fit.gradient)) if history else None
+        new = searched(fit, direction(fit.gradient)) if history else None
         if new is None or not new.stress < fit.stress:
             history.clear()
             new = evaluate(fit.Y - step * fit.gradient)

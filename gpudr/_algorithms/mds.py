@@ -1,7 +1,7 @@
 """Stress MDS from start to finish: the best of some descents, and what a model keeps of it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,11 @@ import numpy as np
 
 from .._runtime.backend import Array, Place, to_host
 from .._runtime.cluster import stays_local
-from .descent import descend
+from .descent import Descent, descend
 from .distances import in_units
 from .ordinal import OrdinalStress
 from .placement import place_points
-from .starts import classical_starts, completed, prepared
+from .starts import classical_starts, known_neighbors, prepared
 from .stress import Fit, MetricStress, Targets, sammon_weights
 
 
@@ -47,16 +47,17 @@ def minimise(
             stack.enter_context(
                 stays_local("MDS that is non-metric, weighted or has missing pairs")
             )
-        whole, unit = completed(targets), targets.unit
-        given = None if starts is None else (in_units(Y, unit) for Y in starts)
+        known, unit = known_neighbors(targets), targets.unit
         objective: Any = OrdinalStress(targets, ties) if ties else MetricStress(targets)
-        best: Any = None
-        for Y in given or classical_starts(targets, whole, k):
-            run = descend(objective, prepared(Y, objective), solver, max_iter, eps, verbose)
-            # A later start must win by more than the stopping rule leaves open, or rounding
-            # would choose between two views of one map.
-            margin = 0 if given else 100 * eps * run.fit.norm
-            best = run if best is None or run.fit.stress < best.fit.stress - margin else best
+
+        def descent(Y: Array, steps: int = max_iter, verbose: int = verbose) -> Descent:
+            return descend(objective, prepared(Y, objective), solver, steps, eps, verbose)
+
+        if starts is not None:
+            runs = (descent(in_units(Y, unit)) for Y in starts)
+            best = min(runs, key=lambda run: run.fit.stress)
+        else:
+            best = _best_classical(descent, classical_starts(targets, known, k), eps)
         fit = best.fit
         placing = {"unit": unit, "extent": targets.extent, "sammon": targets.sammon, "curve": None}
         if ties:
@@ -67,6 +68,18 @@ def minimise(
             stress = fit.stress / (objective(0 * fit.Y).stress or 1.0)
     per_point = fit.per_point / (2 * fit.stress or 1.0) * stress
     return Solution(fit.Y.T * unit, stress, per_point, best.iterations, best.converged, placing)
+
+
+def _best_classical(descent: Callable[..., Descent], starts: list[Array], eps: float) -> Descent:
+    """The first start's early stress says little of its end. That of the others does."""
+    first = descent(starts[0])
+    # Another must win by more than the stopping rule leaves open, or rounding would choose
+    # between two views of one map.
+    to_beat = first.fit.stress - 100 * eps * first.fit.norm
+    if len(starts) == 1 or to_beat <= 0:
+        return first
+    other = descent(min(starts[1:], key=lambda Y: descent(Y, 2, 0).fit.stress))
+    return other if other.fit.stress < to_beat else first
 
 
 def reported_stress(fit: Fit, normalized: bool, unit: float, weight_unit: float) -> float:

@@ -3,6 +3,8 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._kernels.dense import by_rows
+from .._kernels.placing import pulls_and_bends
 from .._runtime.backend import Array, Place, to_host
 from .._runtime.warn import warn
 
@@ -37,6 +39,7 @@ def place_points(targets: Array, weights: Array, Y: Array, place: Place) -> Arra
 class _Problem:
     def __init__(self, Y: Array, moments: Array, place: Place) -> None:
         self.Y, self.moments, self.place, self.k = Y, moments, place, Y.shape[1]
+        self.by_axis = by_rows(Y.T, place)
 
     def _sums(self, factors: Array) -> tuple[Array, Array, Array]:
         sums, k = factors @ self.moments, self.k
@@ -56,21 +59,12 @@ class _Problem:
 
     def _look(self, y: Array, targets: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Stress, and half of its gradient and Hessian."""
-        xp = self.place.xp
-        squared = (y[:, :1] - self.Y[:, 0]) ** 2
-        for axis in range(1, self.k):
-            squared += (y[:, axis : axis + 1] - self.Y[:, axis]) ** 2
-        distance = xp.sqrt(squared)
-        residual = distance - targets
-        weighted = weights * residual
-        squared += 1e-18
-        pull = weighted / xp.sqrt(squared)
+        stress, pull, bend = pulls_and_bends(y, self.by_axis, targets, weights, self.place)
         total, first, _ = self._sums(pull)
-        # The expansion below loses its digits for a very near point, whose bend is then damped.
-        bend, mean, second = self._sums((weights - pull) / (squared + 1e-10))
+        bend, mean, second = self._sums(bend)
         cross = y[:, :, None] * (bend / 2 * y - mean)[:, None, :]
         hessian = total[:, :, None] * self.place.eye(self.k) + second + cross + cross.mT
-        return xp.vecdot(weighted, residual), total * y - first, hessian
+        return stress, total * y - first, hessian
 
     def solve(self, y: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """A point that has arrived leaves the batch, so no other point affects its result."""

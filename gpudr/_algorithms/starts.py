@@ -1,13 +1,13 @@
 """Where a stress solver starts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._kernels.dense import by_rows
-from .._runtime.backend import Array, Place
+from .._runtime.backend import Array, Place, to_host
 from .._runtime.parameters import generator
 from .distances import Distances, largest
 from .graphs import DisconnectedError, connect, others, undirected
@@ -22,42 +22,34 @@ _LANDMARKS = 128
 
 
 class Completed(Distances):
-    """A table whose unknown entries are the shortest ways through known ones or, if
-    `as_near`, less than the usual distance to a known neighbour.
-    """
+    """A table whose unknown entries are taken from `guess`, a function of rows' indices."""
 
-    as_near = False
-
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, targets: Targets, guess: Callable[[Any], Array | float]) -> None:
         super().__init__(targets.n, np.dtype(np.float64), targets.place)
-        finder = Rows(targets, self.n, missing=True)
-        near = others(finder, min(_KNOWN_NEIGHBORS, self.n - 1))
-        graph, _, groups = connect(undirected(near, self.n, self.dtype), finder)
-        if groups > 1:
-            raise DisconnectedError(
-                f"The missing pairs and zero weights split the points into {groups} unconnected "
-                "groups, so nothing says where one lies from another. Give a distance between "
-                "the groups, or fit each by itself."
-            )
-        self.targets, self.graph = targets, graph
-        self._paths: Distances | None = None
+        self.targets, self.guess = targets, guess
 
     def rows(self, index: Any) -> Array:
         return self.matrix(np.arange(self.n)[index])
 
     def matrix(self, index: np.ndarray | None = None) -> Array:
         given, xp = self.place.put(self.targets.matrix(index), self.dtype), self.place.xp
-        if self.as_near:
-            return xp.where(xp.isnan(given), float(self.graph.data.mean()) / 2, given)
-        self._paths = self._paths or geodesics(self.graph, "D", _LANDMARKS, self.place)
-        return xp.where(xp.isnan(given), self._paths.matrix(index), given)
+        return xp.where(xp.isnan(given), self.guess(index), given)
 
 
-def completed(targets: Targets) -> Completed | None:
-    """None if every pair is known. Refuses pairs that leave the points unconnected."""
-    if targets.missing or (targets.weights and _has_zeros(targets.weights)):
-        return Completed(targets)
-    return None
+def known_neighbors(targets: Targets) -> Any:
+    """A connected graph of short known pairs; None if every pair is known."""
+    if not (targets.missing or (targets.weights and _has_zeros(targets.weights))):
+        return None
+    finder = Rows(targets, targets.n, missing=True)
+    near = others(finder, min(_KNOWN_NEIGHBORS, targets.n - 1))
+    graph, _, groups = connect(undirected(near, targets.n, np.float64), finder)
+    if groups > 1:
+        raise DisconnectedError(
+            f"The missing pairs and zero weights split the points into {groups} unconnected "
+            "groups, so nothing says where one lies from another. Give a distance between "
+            "the groups, or fit each by itself."
+        )
+    return graph
 
 
 def _has_zeros(weights: Distances) -> bool:
@@ -68,15 +60,16 @@ def _has_zeros(weights: Distances) -> bool:
     )
 
 
-def classical_starts(targets: Targets, whole: Completed | None, k: int) -> Iterator[Array]:
-    """Each is (n, k), in the targets' unit. Missing pairs may be the far ones or the near."""
-    rng = generator(None)
-    if whole is None:
-        yield classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding
-        return
-    for as_near in (False, True):
-        whole.as_near = as_near
-        yield scale(whole, k, min(whole.n, max(_LANDMARKS, 4 * k)), None, rng)[0].embedding
+def classical_starts(targets: Targets, known: Any, k: int) -> list[Array]:
+    """Each is (n, k), in the targets' unit. Missing pairs may be the far ones, the near, or any."""
+    rng, place, n = generator(None), targets.place, targets.n
+    if known is None:
+        return [classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding]
+    sample = to_host(targets.matrix(np.arange(0, n, max(1, n // 32))))
+    near, usual = float(known.data.mean()) / 2, float(np.nanmean(sample, dtype=np.float64))
+    guesses = geodesics(known, "D", _LANDMARKS, place).matrix, lambda _: near, lambda _: usual
+    count = min(n, max(_LANDMARKS, 4 * k))
+    return [scale(Completed(targets, guess), k, count, None, rng)[0].embedding for guess in guesses]
 
 
 class FirstLayer(Distances):
