@@ -34,6 +34,7 @@ from gpudr._algorithms.scaling import DoubleCentred, Squares
 from gpudr._kernels import folds, jit, relax_gpu, routes, select, stress
 from gpudr._kernels.contraction import contract
 from gpudr._kernels.jit import cuda, gpu_kernel
+from gpudr._kernels.seeds import Seeds
 from gpudr._runtime.backend import HOST, place_of, to_host, to_host_deeply
 from gpudr._runtime.cluster import fold_here
 from gpudr._runtime.inputs import read
@@ -125,7 +126,7 @@ def check_paths(place, graph, dtype, hierarchy, starts, count=None):
     solve, graph = solver(place, graph.astype(dtype), hierarchy)
     n, (lanes, width) = graph.shape[0], starts.shape
     lead = np.random.default_rng(1).random(starts.shape).astype(dtype) * (width > 1)
-    seeds = sp.csr_array((lead.ravel(), starts.ravel(), width * np.arange(lanes + 1)), (lanes, n))
+    seeds = Seeds(width * np.arange(lanes + 1), starts.ravel(), lead.ravel())
     result = to_host(solve(seeds, count or n))
     expected = dijkstra(graph, indices=starts.ravel()).reshape(lanes, width, n) + lead[..., None]
     assert result.dtype == dtype
@@ -562,7 +563,7 @@ def test_hardware_offsets_beyond_32_bits(kernel):
     if kernel in ("relax", "sweep"):
         graph = neighbours(np.random.default_rng(0).random((n, 2)), 8).astype(np.float32)
         solve, graph = solver(place, graph, kernel == "sweep")
-        seeds = sp.csr_array((np.zeros(n, np.float32), np.arange(n), np.arange(n + 1)))
+        seeds = Seeds.at(np.arange(n), np.float32)
         assert_close(solve(seeds, n)[n - 40 :], dijkstra(graph, indices=last), 1e-5)
         return
     X = np.random.default_rng(0).random((n, 2)).astype(np.float32)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.all_pairs import through
+from .._kernels.seeds import Seeds
 from .._runtime.backend import Array
 from .._runtime.blocks import stack
 from .._runtime.memory import block_length
@@ -13,18 +14,18 @@ from .paths import Geodesics
 from .scaling import Gower
 
 
-def extend(paths: Geodesics, seeds: Any, gower: Gower) -> Array:
+def extend(paths: Geodesics, entries: Any, gower: Gower) -> Array:
     """A new point is one more source, which starts at its neighbours."""
     place = paths.place
     weights = place.take(gower.weights, paths.plan.order)
     return gower.offset + paths.map(
-        seeds, lambda block: gower.part(block, weights, place), weights.shape[1], np.float64
+        entries, lambda block: gower.part(block, weights, place), weights.shape[1]
     )
 
 
-def extend_by_landmarks(landmarks: Landmarks, seeds: Any, gower: Gower) -> Array:
-    place, Y = landmarks.place, gower.offset
-    shape = seeds.shape[0], gower.weights.shape[1]
+def extend_by_landmarks(landmarks: Landmarks, entries: Any, gower: Gower) -> Array:
+    place, Y, seeds = landmarks.place, gower.offset, Seeds.of(entries)
+    shape = len(seeds), gower.weights.shape[1]
     for run, rows in landmarks:
 
         def part(new: slice, run: slice = run, rows: Array = rows) -> Array:

@@ -5,10 +5,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._kernels import routes
 from .._kernels.dense import put_rows
+from .._kernels.seeds import Seeds
 from .._runtime.backend import Array, Place
 from .._runtime.blocks import each, slices, threads_at
 from .._runtime.job import progress
@@ -51,18 +51,14 @@ class Geodesics(Distances):
             return self.engine.batch
         return min(super().height, 64) if self.engine.reuses else super().height
 
-    def _solve(self, seeds: Any, count: int) -> Array:
-        parts = slices(seeds.shape[0], self.engine.batch)
+    def _solve(self, seeds: Seeds, count: int) -> Array:
+        parts = slices(len(seeds), self.engine.batch)
         if len(parts) == 1:
             return self.place.put(self.engine.solve(seeds, count))
         blocks = each(
             lambda part: self.engine.solve(seeds[part], count), parts, self.engine.place, "paths"
         )
         return self.place.put(self.engine.place.xp.concat(blocks))
-
-    def _seeds(self, starts: np.ndarray) -> Any:
-        m = len(starts)
-        return sp.csr_array((np.zeros(m, self.dtype), starts, np.arange(m + 1)), shape=(m, self.n))
 
     def keep_all(self) -> None:
         """By symmetry, each stored panel holds final rows of the tiles of all earlier ones.
@@ -86,7 +82,7 @@ class Geodesics(Distances):
     def _panel(self, rows: slice) -> Array:
         if self.in_place:
             return self.table[rows, :]
-        seeds = self._seeds(np.arange(rows.start, rows.stop))
+        seeds = Seeds.at(np.arange(rows.start, rows.stop), self.dtype)
         if self._later:
             return self.engine.solve(seeds, rows.stop, [panel[:, rows] for panel in self._later])
         return self._solve(seeds, rows.stop)
@@ -100,21 +96,32 @@ class Geodesics(Distances):
         if self.in_place:
             chosen = self.position if index is None else self.position[index]
             return self.place.take(self.place.take(self.table, chosen), self.position, axis=1)
-        seeds = self._seeds(np.arange(self.n) if index is None else index)
+        starts = self.position if index is None else self.position[index]
+        order = np.argsort(starts, kind="stable")
         columns = slice(None) if (np.diff(self.position) == 1).all() else self.position
-        return self.map(seeds, partial(self.place.take, index=columns, axis=1), self.n, self.dtype)
+        in_order = partial(self.place.take, index=columns, axis=1)
+        return self._map(Seeds.at(starts[order], self.dtype), order, in_order, self.n, self.dtype)
 
-    def map(self, seeds: Any, function: Callable[[Array], Array], width: int, dtype: Any) -> Array:
-        """`function` of the distances from each row of `seeds`, with columns in `plan.order`."""
-        seeds = sp.csr_array((seeds.data, self.position[seeds.indices], seeds.indptr), seeds.shape)
-        # Rows that start near each other share a batch.
-        order = np.argsort(seeds.indices[seeds.indptr[:-1]], kind="stable")
+    def map(self, entries: Any, function: Callable[[Array], Array], width: int) -> Array:
+        """`function` of the distances, in `plan.order`, from points with these edges (CSR)."""
+        order = np.argsort(self.position[entries.indices[entries.indptr[:-1]]], kind="stable")
+        entries = entries[order]
+        seeds = Seeds(entries.indptr, self.position[entries.indices], entries.data)
+        return self._map(seeds, order, function, width, np.float64)
+
+    def _map(
+        self,
+        seeds: Seeds,
+        order: np.ndarray,
+        function: Callable[[Array], Array],
+        width: int,
+        dtype: Any,
+    ) -> Array:
+        """Seeds come sorted, so that near ones share a batch; `order` has their rows."""
         out = self.place.empty((len(order), width), dtype)
 
         def fill(part: slice) -> None:
-            put_rows(
-                out, order[part], function(self._solve(seeds[order[part]], self.n)), self.place
-            )
+            put_rows(out, order[part], function(self._solve(seeds[part], self.n)), self.place)
 
         length = self.engine.batch if self.engine.place == self.place else self.height
         each(fill, slices(len(order), length), self.place, "paths")

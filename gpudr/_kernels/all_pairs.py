@@ -10,6 +10,7 @@ from .._runtime.blocks import each, slices, stack
 from .._runtime.job import progress
 from .._runtime.memory import block_length, require
 from .jit import ROW_BYTES, cpu_kernel, form, load, minimum, store
+from .seeds import Seeds
 
 
 def _direct(graph: Any, rows: slice) -> np.ndarray:
@@ -87,12 +88,12 @@ def eliminate(graph: Any) -> np.ndarray:
     return D
 
 
-def through(seeds: Any, table: Array, place: Place) -> Array:
-    """For each row of `seeds`, the least of ``seeds[u] + table[u]`` over its entries u."""
-    best, (starts, stops) = None, (seeds.indptr[:-1], seeds.indptr[1:])
-    # A row with fewer entries repeats its last.
+def through(seeds: Seeds, table: Array, place: Place) -> Array:
+    """For each search, the least of ``offset + table[vertex]`` over its seeds."""
+    best, (starts, stops) = None, (seeds.first[:-1], seeds.first[1:])
+    # A search with fewer seeds repeats its last.
     e = np.minimum(np.arange((stops - starts).max())[:, None] + starts, stops - 1)
-    vertices, offsets = place.put(seeds.indices[e]), place.put(seeds.data[e], dtype_of(table))
+    vertices, offsets = place.put(seeds.vertices[e]), place.put(seeds.offsets[e], dtype_of(table))
     for s in range(len(e)):
         way = place.take(table, vertices[s, :])
         way += offsets[s, :, None]

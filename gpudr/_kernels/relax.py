@@ -3,8 +3,6 @@
 A tile has a row for each vertex and a lane for each source. Relaxing a vertex pulls
 ``min(tile[u] + w)`` over its edges into all its lanes at once. `Relaxation` repeats that until
 nothing changes, on any graph; `Sweeps` needs a contraction hierarchy and visits a vertex once.
-
-`seeds` is a CSR matrix with a row for each lane, holding the distances at which it starts.
 """
 
 import threading
@@ -26,6 +24,7 @@ from .jit import (
     store,
 )
 from .search import Search, edges
+from .seeds import Seeds
 
 
 @shared
@@ -54,24 +53,20 @@ def lane_count(dtype: Any) -> int:
     return ROW_BYTES // np.dtype(dtype).itemsize
 
 
-def lane_of(seeds: Any) -> np.ndarray:
-    return np.repeat(np.arange(seeds.shape[0]), np.diff(seeds.indptr))
-
-
 class PortableRelaxation:
     """Whole-tile steps. Vertices come by falling in-degree, so those with an s-th edge lead."""
 
     def __init__(self, graph: Any, place: Place) -> None:
         incoming = graph.T.tocsr()
         degree = np.diff(incoming.indptr)
-        self.place, self.dtype, self.steps = place, graph.dtype, []
+        self.place, self.n, self.dtype, self.steps = place, graph.shape[0], graph.dtype, []
         for s in range(degree.max(initial=0)):
             e = incoming.indptr[:-1][degree > s] + s
             self.steps.append((place.put(incoming.indices[e]), place.put(incoming.data[e, None])))
 
-    def __call__(self, seeds: Any, count: int) -> Array:
-        start = np.full(seeds.shape[::-1], np.inf, self.dtype)
-        start[seeds.indices, lane_of(seeds)] = seeds.data
+    def __call__(self, seeds: Seeds, count: int) -> Array:
+        start = np.full((self.n, len(seeds)), np.inf, self.dtype)
+        start[seeds.vertices, seeds.lanes] = seeds.offsets
         xp, tile = self.place.xp, self.place.put(start)
         while True:
             before = xp.asarray(tile, copy=True)
@@ -103,14 +98,14 @@ class Relaxation:
         self.search, self.incoming = Search(graph), edges(graph.T.tocsr())
         self.scratch = _Scratch(graph.shape[0])
 
-    def __call__(self, seeds: Any, count: int, known: Sequence[Array] = ()) -> Array:
+    def __call__(self, seeds: Seeds, count: int, known: Sequence[Array] = ()) -> Array:
         """`known` holds, in blocks, the final rows of the last vertices."""
         tile = self.scratch.tile(self.search.graph.dtype)[:-1]
         unknown = len(tile) - sum(map(len, known))
         tile[:unknown] = np.inf
         if known:
             np.concatenate(known, out=tile[unknown:])
-        tile[seeds.indices, lane_of(seeds)] = seeds.data
+        tile[seeds.vertices, seeds.lanes] = seeds.offsets
         graph, active = (*self.incoming, *self.search.edges[:2]), np.ones(len(tile), np.bool_)
         if known:  # one sweep away from those rows orders the rest well enough, with no search
             _relax_cpu(
@@ -118,10 +113,10 @@ class Relaxation:
             )
             order = np.argsort(tile[:unknown, 0]).astype(np.uint32)
         else:
-            order = self.search.settle(seeds.indices, seeds.data)
+            order = self.search.settle(seeds.vertices, seeds.offsets)
         while _relax_cpu(*graph, order, tile.ravel(), active):
             pass  # back in Python, where Ctrl-C is seen
-        return tile[:count, : seeds.shape[0]].T
+        return tile[:count, : len(seeds)].T
 
 
 @cpu_kernel()
@@ -159,14 +154,14 @@ class Sweeps:
     def __init__(self, hierarchy: Hierarchy) -> None:
         self.upward, self.scratch = edges(hierarchy.upward), _Scratch(len(hierarchy.order))
 
-    def __call__(self, seeds: Any, count: int) -> Array:
+    def __call__(self, seeds: Seeds, count: int) -> Array:
         tile = self.scratch.tile(self.upward[2].dtype)
         reached = np.zeros(len(tile), np.bool_)
-        tile[-1] = tile[seeds.indices] = np.inf
-        tile[seeds.indices, lane_of(seeds)] = seeds.data
-        reached[seeds.indices] = True
+        tile[-1] = tile[seeds.vertices] = np.inf
+        tile[seeds.vertices, seeds.lanes] = seeds.offsets
+        reached[seeds.vertices] = True
         _sweep_cpu(*self.upward, tile.ravel(), reached, count)
-        return tile[:count, : seeds.shape[0]].T
+        return tile[:count, : len(seeds)].T
 
 
 @cpu_kernel()

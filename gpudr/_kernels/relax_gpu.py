@@ -7,7 +7,8 @@ import numpy as np
 from .._runtime.backend import Array, Place
 from .contraction import Hierarchy
 from .jit import WARP, cuda, gpu_kernel, minimum
-from .relax import lane_of, pulled, relaxed
+from .relax import pulled, relaxed
+from .seeds import Seeds
 
 GPU_THREADS = 512
 _FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
@@ -21,12 +22,12 @@ def _gpu_edges(graph: Any, place: Place) -> tuple[Array, Array, Array]:
     )
 
 
-def _gpu_tile(seeds: Any, rows: int, dtype: Any, place: Place) -> tuple[Array, Array]:
+def _gpu_tile(seeds: Seeds, rows: int, dtype: Any, place: Place) -> tuple[Array, Array]:
     """The tile, and for each batch a flag on the vertices that are its seeds."""
-    batches = -(-seeds.shape[0] // WARP)
-    vertex, lane = place.put(seeds.indices, np.int64), place.put(lane_of(seeds))
+    batches = -(-len(seeds) // WARP)
+    vertex, lane = place.put(seeds.vertices, np.int64), place.put(seeds.lanes)
     tile = place.full((rows, batches * WARP), np.inf, dtype)
-    tile[vertex, lane] = place.put(seeds.data, dtype)
+    tile[vertex, lane] = place.put(seeds.offsets, dtype)
     seeded = place.zeros((batches, rows), np.int32)
     seeded[lane // WARP, vertex] = 1
     return tile, seeded
@@ -47,7 +48,7 @@ class GpuRelaxation:
         self.graph = (*_gpu_edges(graph.T.tocsr(), place), *_gpu_edges(graph, place)[:2])
         self.depth = graph.dtype.type(_FRONTIER_EDGES * _usual_length(graph.data))
 
-    def __call__(self, seeds: Any, count: int) -> Array:
+    def __call__(self, seeds: Seeds, count: int) -> Array:
         place = self.place
         tile, stamp = _gpu_tile(seeds, self.n, self.dtype, place)
         batches = stamp.shape[0]
@@ -64,7 +65,7 @@ class GpuRelaxation:
             self.depth,
             self.dtype.type(np.inf),
         )
-        return tile[:count, : seeds.shape[0]].T
+        return tile[:count, : len(seeds)].T
 
 
 @gpu_kernel
@@ -147,8 +148,8 @@ class GpuSweeps:
         self.by_level = place.put(np.argsort(level, kind="stable"), np.int32)
         self.level_first = place.put(np.r_[0, np.cumsum(np.bincount(level))], np.int32)
 
-    def __call__(self, seeds: Any, count: int) -> Array:
-        rows = max(count, int(seeds.indices.max(initial=0)) + 1)
+    def __call__(self, seeds: Seeds, count: int) -> Array:
+        rows = max(count, int(seeds.vertices.max(initial=0)) + 1)
         tile, reached = _gpu_tile(seeds, rows, self.dtype, self.place)
         _sweep_gpu(
             reached.shape[0],
@@ -161,7 +162,7 @@ class GpuSweeps:
             reached,
             self.place.empty(reached.shape, np.int32),
         )
-        return tile[:count, : seeds.shape[0]].T
+        return tile[:count, : len(seeds)].T
 
 
 @gpu_kernel

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from .._runtime.backend import HOST, Array
 from .jit import cpu_kernel, form
+from .seeds import Seeds
 
 
 def edges(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -17,50 +18,60 @@ def edges(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class Search:
-    """Searches of one graph. A row of `seeds` gives the distances at which a search starts."""
+    """Searches of one graph."""
 
     def __init__(self, graph: Any) -> None:
         self.graph, self.edges, self.n = graph, edges(graph), graph.shape[0]
         self.fused = form(HOST, self.n**2) == "cpu"
-        self._nobody = np.zeros(self.n, np.bool_)
 
-    def distances(self, seeds: Any, count: int, known: Sequence[Array] = ()) -> np.ndarray:
+    def distances(self, seeds: Seeds, count: int, known: Sequence[Array] = ()) -> np.ndarray:
         """To the first `count` vertices. `known` holds, in blocks, the distances of the last."""
-        m, n = seeds.shape
+        m, n = len(seeds), self.n
         if known:
-            return self._before(np.concatenate(known), seeds, count)
+            return self._before(np.concatenate(known), seeds)[:, :count]
         if self.fused:
-            return self._run(edges(seeds), np.arange(n) >= count, count)[0][:, :count]
-        graph, starts = self.graph, seeds.indices
-        if seeds.nnz > m or seeds.data.any():  # each starts from one more vertex, with those edges
-            graph, starts = sp.vstack([graph, seeds], format="csr"), np.arange(n, n + m)
+            return self._run(seeds, np.arange(n) >= count, count)[0][:, :count]
+        graph, starts = self.graph, seeds.vertices
+        if len(starts) > m or seeds.offsets.any():  # each starts from one more vertex
+            more = sp.csr_array((seeds.offsets, starts, seeds.first), (m, n))
+            graph, starts = sp.vstack([graph, more], format="csr"), np.arange(n, n + m)
             graph.resize(n + m, n + m)
         graph.indices, graph.indptr = sp.safely_cast_index_arrays(graph)
         return dijkstra(graph, indices=starts)[:, :count].astype(self.graph.dtype, copy=False)
 
-    def _before(self, known: np.ndarray, seeds: Any, count: int) -> np.ndarray:
+    def _before(self, known: np.ndarray, sources: Seeds) -> np.ndarray:
         """In an undirected graph, the known vertices' neighbours become seeds in their place."""
-        m, n = seeds.shape[0], self.n - len(known)
-        rest, across = Search(self.graph[:n, :n]), self.graph[:n, n:]
+        m, n = len(sources), self.n - len(known)
+        across = self.graph[:n, n:]
         border = np.flatnonzero(np.diff(across.indptr))
         ways = known[across.indices] + across.data[:, None]
-        offsets = np.c_[seeds.data, np.minimum.reduceat(ways, across.indptr[border]).T]
-        starts = np.c_[seeds.indices, np.tile(border, (m, 1))].astype(np.uint32)
-        first = np.arange(m + 1, dtype=np.uint32) * starts.shape[1]
-        return rest._run((first, starts.ravel(), offsets.ravel()), rest._nobody, n)[0][:, :count]
+        offsets = np.c_[sources.offsets, np.minimum.reduceat(ways, across.indptr[border]).T]
+        vertices = np.c_[sources.vertices, np.tile(border, (m, 1))]
+        seeds = Seeds(np.arange(m + 1) * vertices.shape[1], vertices.ravel(), offsets.ravel())
+        return Search(self.graph[:n, :n])._run(seeds)[0]
 
     def settle(
         self, starts: np.ndarray, offsets: np.ndarray, skip: Any = None, limit: int | None = None
     ) -> np.ndarray:
-        """Up to `limit` vertices outside `skip`, nearest first."""
-        seeds = np.array([0, len(starts)], np.uint32), starts.astype(np.uint32), offsets
-        return self._run(seeds, self._nobody if skip is None else skip, limit or self.n)[1]
+        """One search's first `limit` vertices outside `skip`, nearest first."""
+        return self._run(Seeds(np.array([0, len(starts)]), starts, offsets), skip, limit)[1]
 
-    def _run(self, seeds: Any, skip: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    def _run(
+        self, seeds: Seeds, skip: Any = None, limit: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         n, dtype = self.n, self.graph.dtype
-        out, order = np.empty((len(seeds[0]) - 1, n), dtype), np.empty(limit, np.uint32)
-        heap = np.empty(n + 1, dtype), *np.empty((2, n + 1), np.uint32)
-        count = _search(*self.edges, *seeds[:2], seeds[2].astype(dtype), skip, out, order, *heap)
+        out, order = np.empty((len(seeds), n), dtype), np.empty(limit or n, np.uint32)
+        count = _search(
+            *self.edges,
+            seeds.first.astype(np.uint32),
+            seeds.vertices.astype(np.uint32),
+            seeds.offsets.astype(dtype),
+            np.zeros(n, np.bool_) if skip is None else skip,
+            out,
+            order,
+            np.empty(n + 1, dtype),
+            *np.empty((2, n + 1), np.uint32),
+        )
         return out, order[:count]
 
 
