@@ -61,7 +61,7 @@ def pairwise_distances(
     with job(
         backend,
         data.home,
-        m * n * parsed.pair_cost(d),
+        m * n * parsed.pair_cost(other.values),
         n_jobs,
         host_bound=host_bound,
         result_bytes=size,

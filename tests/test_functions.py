@@ -174,6 +174,18 @@ def test_whole_and_other_powers(xp, p):
     )
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "braycurtis", "hamming"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_near_sparse_rows_keep_their_digits(metric, dtype):
+    X = sp.random_array((40, 900), density=0.02, rng=0).toarray()
+    X = np.vstack([X, X[:5] * (1 + 1e-6), X[:1]]).astype(dtype)
+    expected, tolerance = cdist(*[X.astype(float)] * 2, metric), 1e3 * np.finfo(dtype).eps
+    for other in (None, sp.csr_array(X)):
+        D = pairwise_distances(sp.csr_array(X), other, metric)
+        assert D.dtype == dtype
+        np.testing.assert_allclose(D, expected, tolerance)
+
+
 def test_bray_curtis_of_counts(xp):
     X = np.round(np.abs(cloud(30, 70)) * 3)
     expected = cdist(X, X, "braycurtis")

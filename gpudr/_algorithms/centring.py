@@ -106,7 +106,8 @@ class Shifted:
     def affine(self, V: Array, offset: Array) -> Array:
         """Z V + offset, in the data's dtype."""
         place, dtype, k = self.place, self.dtype, V.shape[1]
-        V, offset = by_rows(place.put(V, dtype), place), place.put(offset, dtype)[None, :]
+        V, offset = place.put(V, dtype), place.put(offset, dtype)[None, :]
+        V = by_rows(V, place) if self.n > k else V
         height = min(self.height(min(4 * k, 512)), max(512, block_length(place, 8 * k, 1 << 20)))
         if tiled := k < 16 < self.n // 16:  # NumPy broadcasts short rows slowly
             offset = place.xp.tile(offset, (min(height, self.n), 1))

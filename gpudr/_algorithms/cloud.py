@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._kernels.sparse import row_view
 from .._runtime.backend import HOST, Array, Place, dtype_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length, fits
@@ -42,6 +43,15 @@ class Cloud:
         if self.sparse:
             extent = largest(X.data, HOST)
         else:
+            # A few rows show that most data is not tiny, and one pass that it is not huge.
+            few = X[:: max(1, self.n // 8), :]
+            spread = largest(few / 2 - X[:1, :] / 2, self.place)
+            if (
+                spread
+                and self.metric.name != "minkowski"
+                and unit_for(spread) == unit_for(largest(X, self.place)) == 1
+            ):
+                return 1.0
             first, length = X[:1, :] / 2, block_length(self.place, 8 * X.shape[1], 1 << 19)
             extent = max(
                 largest(X[rows, :] / 2 - first, self.place) for rows in slices(self.n, length)
@@ -106,7 +116,10 @@ class Cloud:
     def squares(self) -> Array:
         """The squared lengths of the prepared points."""
         if self.sparse:
-            return (self.points * self.points).sum(axis=1)
+            X = self.points
+            return sp.csr_array((X.data * X.data, X.indices, X.indptr), X.shape) @ np.ones(
+                X.shape[1], X.dtype
+            )
         return self.place.xp.vecdot(self.points, self.points)
 
     @cached_property
@@ -131,7 +144,9 @@ class Cloud:
         return densified(self.rows(self.points, index), self.place, None).T
 
     def rows(self, X: Array, index: Any) -> Array:
-        return X[index] if self.sparse else self.place.take(X, index)
+        if not self.sparse:
+            return self.place.take(X, index)
+        return row_view(X, index) if isinstance(index, slice) else X[index]
 
     def true_distances(self, raw: Array) -> Array:
         """From squared distances of prepared points, or from the root of another metric's fold.

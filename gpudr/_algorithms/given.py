@@ -20,7 +20,7 @@ class Given:
     @property
     def pair_cost(self) -> float:
         """Operations for one distance, for the choice of a backend."""
-        return self.metric.pair_cost(self.data.shape[1]) if self.metric else 6
+        return self.metric.pair_cost(self.data.values) if self.metric else 6
 
     @property
     def host_bound(self) -> bool:

@@ -1,6 +1,7 @@
 """The distances of a block of pairs, under any metric."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,9 @@ _DIRECT_DIMENSIONS = 12  # up to here, differences are as quick as a matrix prod
 def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     """Distances from some of A's points to a run of B's."""
     place, xp = A.place, A.place.xp
-    width = columns.stop - columns.start
-    if A.sparse and not (A.metric.euclidean_order or A.metric.name == "jaccard"):
+    if A.sparse and not _stays_sparse(A, B):
         length = block_length(place, 8 * A.points.shape[1], 1 << 24)
-        if width > length:  # sparse rows become dense a few at a time
+        if columns.stop - columns.start > length:  # sparse rows become dense a few at a time
             parts = slices(columns.stop, length, columns.start)
             return xp.concat([measure(A, rows, B, part) for part in parts], axis=1)
     if not A.metric.native:
@@ -42,12 +42,20 @@ def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
         shared, total = _products(A, rows, B, columns)
         return (total - 2 * shared) / xp.maximum(total - shared, 1.0)
     p = float(A.metric.params.get("p", 1))
-    operands = A.columns(rows), B.columns(columns), p, A.dtype, place, A.n * B.n
-    total = folds.fold_pairs(_FOLDS[name], *operands)
+
+    def dense(kind: int) -> Array:
+        operands = A.columns(rows), B.columns(columns), p, A.dtype, place, A.n * B.n
+        return folds.fold_pairs(kind, *operands)
+
+    total = (
+        _sparse_fold(A, rows, B, columns)
+        if A.sparse and _stays_sparse(A, B)
+        else dense(_FOLDS[name])
+    )
     if name == "braycurtis":
         if A.sums is not None and B.sums is not None:  # as counts are
             sums = place.take(A.sums, rows)[:, None] + B.sums[columns]
-        elif xp.any(((sums := folds.fold_pairs(folds.SUMS, *operands)) == 0) & (total > 0)):
+        elif xp.any(((sums := dense(folds.SUMS)) == 0) & (total > 0)):
             raise ValueError("The Bray-Curtis distance of a row and its negative is infinite.")
         return total / xp.where(sums > 0, sums, 1.0)
     if name == "hamming":
@@ -67,21 +75,54 @@ def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     return B.true_distances(total)
 
 
+def _stays_sparse(A: Cloud, B: Cloud) -> bool:
+    if A.metric.native and A.metric.name == "braycurtis":
+        return A.sums is not None and B.sums is not None
+    return A.metric.native and A.metric.name not in ("chebyshev", "minkowski")
+
+
+def _sparse_fold(A: Cloud, rows: Any, B: Cloud, columns: slice) -> np.ndarray:
+    kind = _FOLDS[str(A.metric.name)]
+    total, apart = folds.fold_shared(kind, A.rows(A.points, rows), B.rows(B.points, columns))
+    if kind == folds.ABSOLUTE:
+        _mend(total, total < apart * 2.0**-12, A, rows, B, columns, partial(_paired_sparse, abs))
+    return total.astype(A.dtype, copy=False)
+
+
+def _mend(
+    block: Array, close: Array, A: Cloud, rows: Any, B: Cloud, columns: slice, paired: Any
+) -> None:
+    """Where most digits have cancelled, go back to differences."""
+    i, j = np.divmod(
+        to_host(A.place.xp.nonzero(A.place.xp.reshape(close, (-1,)))[0]), block.shape[1]
+    )
+    i, j = np.arange(A.n)[rows][i], j + columns.start
+    exact, others = np.zeros(len(i)), (i != j) | (A is not B)
+    if others.any():
+        exact[others] = to_host(paired(A, i[others], B, j[others]))
+    block[close] = A.place.put(exact, dtype_of(block))
+
+
+def _paired_sparse(term: Any, A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> np.ndarray:
+    out = np.empty(len(i))
+    for part in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
+        difference = A.points[i[part]].astype(np.float64, copy=False) - B.points[j[part]]
+        difference.data = term(difference.data)
+        out[part] = difference.sum(axis=1)
+    return out
+
+
 def paired_squares(A: Cloud, i: Array, B: Cloud, j: Array) -> Array:
     """Squared distances of prepared points, pair by pair, by differences in float64."""
-    if not A.sparse:
-        i, j = A.place.put(i, np.int64), A.place.put(j, np.int64)
-        return folds.paired_squares(A.points, i, B.points, j, A.place, A.n * B.n)
-    i, j, out = to_host(i), to_host(j), np.empty(i.shape[0])
-    for part in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
-        difference = A.points[i[part]].astype(np.float64) - B.points[j[part]]
-        out[part] = (difference * difference).sum(axis=1)
-    return A.place.put(out)
+    if A.sparse:
+        return _paired_sparse(np.square, A, i, B, j)
+    i, j = A.place.put(i, np.int64), A.place.put(j, np.int64)
+    return folds.paired_squares(A.points, i, B.points, j, A.place, A.n * B.n)
 
 
 def _products(A: Cloud, rows: Any, B: Cloud, columns: slice) -> tuple[Array, Array]:
     """Dot products, and sums of the two squared lengths."""
-    dots = A.rows(A.points, rows) @ B.points[columns, :].T
+    dots = A.rows(A.points, rows) @ B.rows(B.points, columns).T
     lengths = A.place.take(A.squares, rows)[:, None] + B.squares[columns]
     return dots.toarray() if A.sparse else dots, lengths
 
@@ -93,7 +134,7 @@ def _squares(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
         operands = A.columns(rows), B.columns(columns), 2, dtype_of(A.points)
         return folds.fold_pairs(folds.SQUARES, *operands, place, A.n * B.n)
 
-    if A.points.shape[1] <= _DIRECT_DIMENSIONS:
+    if A.points.shape[1] <= _DIRECT_DIMENSIONS or (A.n <= 2 and not A.sparse):
         return by_differences()
     if A.sparse:
         dots, squares = _products(A, rows, B, columns)
@@ -104,14 +145,11 @@ def _squares(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
         X = place.take(A.lifted, rows)
         own = X[:, -2:-1]
         squares = xp.concat([-2 * X[:, :-2], X[:, -1:], own], axis=1) @ B.lifted[columns, :].T
-    # Where most digits have cancelled, go back to differences. Such points are of a length.
+    # Two points that are close have about the same length.
     close = squares < own * (2.0**-5 if A.dtype == np.float32 else 2.0**-11)
-    flat = xp.nonzero(xp.reshape(close, (-1,)))[0]
-    if 8 * flat.shape[0] > math.prod(squares.shape) > 1024 and not A.sparse:
+    if not A.sparse and 8 * int(xp.count_nonzero(close)) > math.prod(squares.shape) > 1024:
         return by_differences()
-    i = place.take(place.put(np.arange(A.n)[rows]), flat // squares.shape[1])
-    exact = paired_squares(A, i, B, flat % squares.shape[1] + columns.start)
-    squares[close] = place.put(exact, A.dtype)
+    _mend(squares, close, A, rows, B, columns, paired_squares)
     return squares
 
 

@@ -38,8 +38,11 @@ class Metric:
     def euclidean_order(self) -> bool:
         return self.native and self.name in _EUCLIDEAN
 
-    def pair_cost(self, d: int) -> float:
-        """Operations for one distance. A matrix product does many in the time of one."""
+    def pair_cost(self, X: Array) -> float:
+        """Operations for one distance among rows like these. BLAS does many in the time of one."""
+        if sp.issparse(X) and self.native:
+            return 6 + X.nnz / X.shape[0] / 2
+        d = X.shape[1]
         return 6 + d / 16 if self.euclidean_order else 6 + d / 2
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.backend import Array, Place, place_of, to_host
-from .._runtime.blocks import each, even_length, stack
+from .._runtime.blocks import each, even_length, slices, stack
 from .._runtime.memory import block_length
 from .cloud import Cloud
 from .distances import Distances
@@ -57,7 +57,10 @@ class Points(Distances):
             out[: rows.start, rows] = panel[:, : rows.start].T
             out[rows, rows] = xp.minimum(panel[:, rows], panel[:, rows].T)
 
-        each(fill, self.panels(), self.place, "distances")
+        # Thin panels spare nearly half of the pairs, if those cost more than a panel's calls.
+        work = self.n**2 * self.metric.pair_cost(self.X) if self.metric.native else np.inf
+        height = min(self.height, max(16, self.n // 12, int(self.n * min(1, 8e5 / work))))
+        each(fill, slices(self.n, height), self.place, "distances")
         return out
 
 

@@ -25,7 +25,8 @@ from .centring import Shifted, shifted
 from .distances import largest
 
 _WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
-_EPS = float(np.finfo(np.float64).eps)
+_DOUBLE = np.dtype(np.float64)
+_EPS = float(np.finfo(_DOUBLE).eps)
 
 
 @dataclass
@@ -144,8 +145,15 @@ def _weak(top: float, diagonal: np.ndarray, Z: Shifted) -> float:
 
 def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
     """At least `k` eigenpairs and one more; all, if the last wanted one is one of several equal."""
-    n = A.shape[0]
-    values, vectors = largest_eigenpairs(A, min(k + 1, n), place)
+    n, block = A.shape[0], k + 8
+    if n > 40 * block:
+        start = place.put(np.random.default_rng(0).standard_normal((n, block)))
+        found = eigen.largest(
+            lambda V: A @ V, start, k or 1, block, _DOUBLE, place, tolerance=1e-10
+        )
+        values, vectors = found.values[: found.vectors.shape[1]], found.vectors
+    else:
+        values, vectors = largest_eigenpairs(A, min(k + 1, n), place)
     values = np.maximum(to_host(values), 0)
     if 0 < k < len(values) < n and values[k] >= (1 - 1e-5) * values[k - 1]:
         return _top(A, n, place)
@@ -178,7 +186,9 @@ def _magnified(
 ) -> tuple[np.ndarray, Array]:
     """Measure the data again along its weak axes alone, until each has been among the strong."""
     place, xp = Z.place, Z.place.xp
-    while (strong := int(np.sum(values >= weak))) < Z.d and weak > _WEAK * _EPS**2 * values[0]:
+    while (
+        strong := int(np.count_nonzero(values >= weak))
+    ) < Z.d and weak > _WEAK * _EPS**2 * values[0]:
         S, W = V[:, :strong], V[:, strong:]
 
         def moments(block: Array, W: Array = W) -> list[Array]:
@@ -193,8 +203,10 @@ def _magnified(
         gram = gram - sums[:, None] * sums / Z.n - cross.T @ leak
         more, turn = _top(gram, Z.d, place)
         V = xp.concat([S + W @ leak.T, (W - S @ leak) @ turn], axis=1)
+        if largest(leak, place) > 1e-9:  # that turn is a rotation only to first order
+            V = xp.linalg.qr(V)[0]
         values, weak = np.concatenate([values[:strong], more]), _WEAK * more[0]
-    return values, xp.linalg.qr(V)[0]
+    return values, V
 
 
 def _by_gram(Z: Shifted, k: int) -> Axes | None:
@@ -261,7 +273,7 @@ def _by_products(Z: Shifted, k: int, seed: Seed) -> Axes:
     place, xp = Z.place, Z.place.xp
     rest, axes = _column_pass(Z)
     values, found, rng = np.empty(0), place.zeros((Z.d, 0)), np.random.default_rng(seed)
-    dtype, nothing = np.dtype(np.float64) if Z.sparse else Z.dtype, 1e3 * _EPS**2
+    dtype, nothing = _DOUBLE if Z.sparse else Z.dtype, 1e3 * _EPS**2
 
     def outside(V: Array) -> Array:
         return V - found @ (found.T @ V) if len(values) else V
@@ -293,5 +305,5 @@ def _by_products(Z: Shifted, k: int, seed: Seed) -> Axes:
         found = xp.concat([found, pairs.vectors[:, :count]], axis=1)
         if len(values):  # null vectors may have strayed into the axes found before
             found = xp.linalg.qr(found)[0]
-        values, dtype = np.concatenate([values, more[:count]]), np.dtype(np.float64)
+        values, dtype = np.concatenate([values, more[:count]]), _DOUBLE
     return axes(values, found)

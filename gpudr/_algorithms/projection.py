@@ -32,8 +32,11 @@ def project(
     offset = (np.subtract(shift, mean, dtype=np.float64) - error) @ W
     with np.errstate(all="ignore"):
         scores = Shifted(X, shift, 1.0, data.dtype, place).affine(W, offset)
+        if checked:
+            return scores
         # BLAS may pass over a column whose weights are all zero.
-        if not (checked or (math.isfinite(place.xp.sum(scores)) and W.any(axis=1).all())):
+        quicker = data.shape[0] > 8 * W.shape[1] and not data.sparse and W.any(axis=1).all()
+        if not (quicker and math.isfinite(place.xp.sum(scores))):
             data.check_finite()
     return scores
 

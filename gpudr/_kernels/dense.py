@@ -13,7 +13,7 @@ from .._runtime.job import threaded_blas
 def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array]:
     """At least the `count` largest eigenvalues of a symmetric matrix, falling, with vectors."""
     xp, n = place.xp, A.shape[0]
-    with threaded_blas() if n > 1000 else nullcontext():
+    with threaded_blas() if n >= 800 else nullcontext():
         if place.is_host and 7 * count < n:
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.
             values, vectors = scipy.linalg.eigh(
