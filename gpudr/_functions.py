@@ -7,7 +7,7 @@ import numpy as np
 from ._algorithms.graphs import as_matrix, read_edges, undirected
 from ._algorithms.metrics import fitted_metric, read_metric
 from ._algorithms.paths import METHODS, geodesics
-from ._algorithms.points import Crossing, Points
+from ._algorithms.points import Points
 from ._algorithms.tables import check_new_rows, read_table, table_side
 from ._runtime.backend import Array, to_host
 from ._runtime.inputs import check_labels, read, read_points
@@ -57,22 +57,14 @@ def pairwise_distances(
     for each in {id(data): data, id(other): other}.values():
         each.check_finite()
     dtype = np.result_type(data.dtype, other.dtype)
-    size, host_bound = m * n * dtype.itemsize, other.sparse or not parsed.native
-    with job(
-        backend,
-        data.home,
-        m * n * parsed.pair_cost(other.values),
-        n_jobs,
-        host_bound=host_bound,
-        result_bytes=size,
-    ) as place:
+    size, work = m * n * dtype.itemsize, m * n * parsed.pair_cost(other.values)
+    host_bound = other.sparse or not parsed.native
+    with job(backend, data.home, work, n_jobs, host_bound=host_bound, result_bytes=size) as place:
         what = f"A {m:,} x {n:,} matrix of distances"
         require(size, place, what, "Compute it for some rows of X at a time")
         points = Points(other.values, fitted_metric(parsed, other.values), dtype, place)
-        if other is data:
-            return data.restore(points.symmetric_matrix())
-        crossing = Crossing(data.values, points.cloud, dtype, place)
-        return data.restore(crossing.matrix(points.height), dtype)
+        matrix = points.symmetric_matrix() if other is data else points.matrix_from(data.values)
+        return data.restore(matrix, dtype)
 
 
 def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:

@@ -134,3 +134,12 @@ def test_corrected_duplicates_stay_in_place(xp, correction):
     X = xp(np.repeat(cloud(15), 10, axis=0))
     model = ClassicalMDS(metric="cityblock", correction=correction).fit(X)
     assert_close(model.transform(X), xp.back(model.embedding_))
+
+
+@pytest.mark.parametrize("chords", [lambda s: np.ceil(50 * s), lambda s: np.round(10 * s)])
+def test_cailliez_when_every_shift_has_the_same_eigenvectors(chords):
+    D = chords(np.sin(np.pi * ring(300) / 300))
+    c = ClassicalMDS(metric="precomputed", correction="cailliez").fit(D).additive_constant_
+    for share, euclidean in ((1, True), (1 - 1e-6, False)):
+        values = spectrum(D + share * c * (1 - np.eye(300)))
+        assert (values[-1] > -1e-12 * values[0]) == euclidean

@@ -211,3 +211,32 @@ def test_sources_that_reach_few_vertices():
 def test_a_constant_column_is_named(metric):
     with pytest.raises(ValueError, match="Column 1 is constant"):
         pairwise_distances(cloud(d=2) * [1, 0], metric=metric)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_with_nothing_in_common_tie_at_one(layout, dtype):
+    X = sp.random_array((60, 100), density=0.04, rng=0, dtype=dtype).toarray()
+    X = X[X.any(axis=1)]
+    D = pairwise_distances(layout(X), metric="braycurtis")
+    assert (D[X @ X.T == 0] == 1).all()
+    assert D.max() == 1
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_multiples_are_at_cosine_distance_zero(layout):
+    X = np.pad([[1, 2, 3, 5], [3, 6, 9, 15], [0, 0, 0, 0]], ((0, 0), (0, 200)))
+    D = pairwise_distances(layout(X), metric="cosine")
+    assert D[0, 1] == 0
+    assert D[2].tolist() == pytest.approx([1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"metric": "sqeuclidean"}, {"metric": "minkowski", "p": 30}]
+)
+@pytest.mark.parametrize(("size", "dtype"), [(1e150, float), (1e-150, float), (1e3, np.float32)])
+def test_points_far_beyond_the_others(xp, params, size, dtype):
+    size = size if params.get("metric") == "sqeuclidean" or size == 1e3 else size**1.5
+    D = xp.back(pairwise_distances(xp([[size, 0]], dtype), xp([[0, 0]], dtype), **params))
+    expected = size**2 if params.get("metric") == "sqeuclidean" else size
+    np.testing.assert_allclose(D, [[expected]], 1e-6)

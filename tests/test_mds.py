@@ -222,3 +222,11 @@ def test_a_step_that_overshoots_is_cut_back_rather_than_dropped():
     X = make_swiss_roll(2000, random_state=0)[0]
     model = MDS(init="random", random_state=0, max_iter=100).fit(X)
     assert model.stress_ == pytest.approx(MDS().fit(X).stress_, 1e-3)
+
+
+@pytest.mark.parametrize("seed", [5, 35, 39])
+def test_a_fifth_of_the_pairs_can_fix_the_map(seed):
+    rng = np.random.default_rng(seed)
+    d = pdist(rng.normal(size=(40, 2)))
+    d[rng.random(len(d)) > 0.2] = np.nan
+    assert MDS(metric="precomputed", normalized_stress=True).fit(d).stress_ < 1e-9

@@ -256,3 +256,23 @@ def test_constant_columns_are_axes_with_no_variance(xp, k):
     count = (k or 7) - 4
     assert_close(model.components_, np.r_[theirs.components_, np.eye(7)[[0, 3, 4]][:count]], 1e-9)
     assert not xp.back(model.explained_variance_)[4:].any()
+
+
+@pytest.mark.parametrize(("unit", "constant"), [(1e-200, 1), (1, 1e200)])
+def test_a_huge_constant_column(unit, constant):
+    X = cloud()
+    assert_close(
+        PCA(2).fit_transform(np.c_[X * unit, np.full(len(X), constant)]) / unit,
+        PCA(2).fit_transform(X),
+    )
+
+
+def test_sparse_rows_stay_sparse_under_a_model_far_from_the_origin():
+    model = PCA(2, backend="numpy").fit(cloud(50, 2000) + 1e4)
+    X = sp.random_array((1000, 2000), density=1e-3, format="csr", rng=0)
+    tracemalloc.start()
+    scores = model.transform(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 1000 * 2000 / 10
+    assert_close(scores, model.transform(X.toarray()), 1e-12)

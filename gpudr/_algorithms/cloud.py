@@ -18,91 +18,61 @@ _DEGREE = {"euclidean": 1, "sqeuclidean": 2, "manhattan": 1, "chebyshev": 1, "mi
 
 
 class Cloud:
-    """Points prepared for a metric. `like` is the cloud that they will be measured against."""
+    """Points prepared for a metric.
+
+    `like` is the cloud that they will be measured against. `reach` is the largest coordinate of
+    the points that will be measured against these, if that is known.
+    """
 
     def __init__(
-        self, X: Array, metric: Metric, dtype: np.dtype, place: Place, like: "Cloud | None" = None
+        self,
+        X: Array,
+        metric: Metric,
+        dtype: np.dtype,
+        place: Place,
+        like: "Cloud | None" = None,
+        reach: float = 0.0,
     ) -> None:
-        self.metric, self.dtype, self.n = metric, dtype, X.shape[0]
-        self.like = like
+        self.metric, self.dtype, self.n, self.like = metric, dtype, X.shape[0], like
         self.indexes: dict[str, Any] = {}  # what a neighbour search builds once
-        self.sparse: bool = like.sparse if like else _stays_sparse(X, place)
-        self.place: Place = (
-            like.place if like else place if metric.native and not self.sparse else HOST
-        )
+        self.sparse: bool = like.sparse if like else _stays_sparse(X, metric, place)
+        self.place = place if metric.native and not self.sparse else HOST
         if self.sparse:
             X = sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
         else:
             X = densified(X, self.place, dtype)
         self.unit = 1.0
         if metric.native and metric.name in _DEGREE:
-            self.unit = like.unit if like else self._unit(X)
+            self.unit = like.unit if like else self._unit(X, reach)
         self.points = self._prepared(in_units(X, self.unit)) if metric.native else X
 
-    def _unit(self, X: Array) -> float:
-        if self.sparse:
-            extent = largest(X.data, HOST)
-        else:
-            # A few rows show that most data is not tiny, and one pass that it is not huge.
-            few = X[:: max(1, self.n // 8), :]
-            spread = largest(few / 2 - X[:1, :] / 2, self.place)
-            if (
-                spread
-                and self.metric.name != "minkowski"
-                and unit_for(spread) == unit_for(largest(X, self.place)) == 1
-            ):
-                return 1.0
-            first, length = X[:1, :] / 2, block_length(self.place, 8 * X.shape[1], 1 << 19)
-            extent = max(
-                largest(X[rows, :] / 2 - first, self.place) for rows in slices(self.n, length)
-            )
-        if self.metric.name == "minkowski" and extent:  # high powers overflow at ordinary sizes
-            return 2.0 ** min(math.frexp(extent)[1] + 2, 1023)
-        return unit_for(extent)
+    def _unit(self, X: Array, reach: float) -> float:
+        place, powers = self.place, self.metric.name == "minkowski"
+        size = extent = largest(X.data if self.sparse else X, place)
+        if not self.sparse:
+            # A few rows show that most data is not tiny, which spares a pass over all.
+            first = X[:1, :] / 2
+            extent = largest(X[:: max(1, self.n // 8), :] / 2 - first, place)
+            if powers or not extent or not unit_for(extent) == unit_for(size) == 1:
+                blocks = slices(self.n, block_length(place, 8 * X.shape[1], 1 << 19))
+                extent = max(largest(X[rows, :] / 2 - first, place) for rows in blocks)
+        extent = reach if reach / 2 > size else extent
+        # High powers would overflow at ordinary sizes.
+        return 2.0 ** min(math.frexp(extent)[1], 1023) if powers and extent else unit_for(extent)
 
     def _prepared(self, X: Array) -> Array:
-        xp, name = self.place.xp, self.metric.name
+        place, name = self.place, self.metric.name
         if name == "jaccard":
-            return (
-                (X != 0).astype(self.dtype) if self.sparse else self.place.put(X != 0, self.dtype)
-            )
+            return (X != 0).astype(self.dtype) if self.sparse else place.put(X != 0, self.dtype)
         if name == "haversine":
-            if X.shape[1] != 2:
-                raise ValueError("The haversine metric needs 2 columns: latitude and longitude.")
-            X = self.place.put(X, np.float64)
-            ring = xp.cos(X[:, 0])
-            return xp.stack(
-                [ring * xp.cos(X[:, 1]), ring * xp.sin(X[:, 1]), xp.sin(X[:, 0])], axis=1
-            )
+            return _on_globe(place.put(X, np.float64), place)
         if name not in ("cosine", "correlation"):
             return X
-        if self.sparse and name == "cosine":
-            X = sp.csr_array(in_units(X, unit_for(largest(X.data, HOST))), dtype=np.float64)
-            length = np.sqrt((X * X).sum(axis=1))[:, None]
-            return sp.hstack(
-                [X / np.where(length > 0, length, 1), sp.csr_array(length == 0)], "csr", self.dtype
-            )
-        self.sparse = False
-        X = densified(X, self.place, np.float64)
-        if name == "correlation":
-            X = X - X[:, :1]
-            if xp.any(flat := xp.all(X == 0, axis=1)):
-                raise ValueError(
-                    f"Row {int(xp.nonzero(flat)[0][0])} is constant, so its correlation with "
-                    "other rows is undefined. Drop it, or choose another metric."
-                )
-            X = X - xp.mean(X, axis=1, keepdims=True)
-        with np.errstate(over="ignore"):
-            squares = xp.vecdot(X, X)
-        if not xp.all((squares > 1e-200) & (squares < 1e200)):
-            size = xp.max(xp.abs(X), axis=1, keepdims=True)
-            X = X / xp.where(size > 0, size, 1.0)
-            squares = xp.vecdot(X, X)
-        # A zero row gets an axis of its own, at cosine distance 1 from every other row.
-        zero = xp.astype(squares == 0, X.dtype)[:, None]
-        return self.place.put(
-            xp.concat([X / (xp.sqrt(squares)[:, None] + zero), zero], axis=1), self.dtype
-        )
+        if self.sparse:
+            return _sparse_directions(X)
+        X = place.put(X, np.float64)
+        X = _less_own_means(X, place) if name == "correlation" else X
+        return place.put(_directions(X, place), self.dtype)
 
     @cached_property
     def centre(self) -> Array:
@@ -132,12 +102,13 @@ class Cloud:
         return out
 
     @cached_property
-    def sums(self) -> Array | None:
-        """Each point's sum, if no coordinate is negative."""
-        if self.sparse:
-            return None if (self.points.data < 0).any() else self.points.sum(axis=1)
-        xp = self.place.xp
-        return None if xp.min(self.points) < 0 else xp.sum(self.points, axis=1)
+    def counts(self) -> Array | None:
+        """Each point's sum, if its coordinates are counts: those add exactly in any order."""
+        xp, X = self.place.xp, self.points
+        if xp.min(X) < 0 or xp.any(xp.round(X) != X):
+            return None
+        sums = xp.sum(X, axis=1)
+        return sums if xp.max(sums) < 0.5 / float(np.finfo(self.dtype).eps) else None
 
     def columns(self, index: Any) -> Array:
         """Some of the points as dense columns."""
@@ -175,8 +146,53 @@ class Cloud:
         return true**2 if self.metric.name == "euclidean" else true
 
 
-def _stays_sparse(X: Array, place: Place) -> bool:
+def _stays_sparse(X: Array, metric: Metric, place: Place) -> bool:
     """Dense products are quicker unless a matrix is wide and nearly empty."""
-    if not sp.issparse(X) or X.shape[1] <= 64:
+    if not sp.issparse(X) or X.shape[1] <= 64 or (metric.native and metric.name == "correlation"):
         return False
     return 20 * X.nnz < math.prod(X.shape) or not fits(32 * math.prod(X.shape), place)
+
+
+def _on_globe(X: Array, place: Place) -> Array:
+    if X.shape[1] != 2:
+        raise ValueError("The haversine metric needs 2 columns: latitude and longitude.")
+    xp = place.xp
+    ring = xp.cos(X[:, 0])
+    return xp.stack([ring * xp.cos(X[:, 1]), ring * xp.sin(X[:, 1]), xp.sin(X[:, 0])], axis=1)
+
+
+def _less_own_means(X: Array, place: Place) -> Array:
+    xp, X = place.xp, X - X[:, :1]
+    if xp.any(flat := xp.all(X == 0, axis=1)):
+        raise ValueError(
+            f"Row {int(xp.nonzero(flat)[0][0])} is constant, so its correlation with other rows "
+            "is undefined. Drop it, or choose another metric."
+        )
+    return X - xp.mean(X, axis=1, keepdims=True)
+
+
+def _directions(X: Array, place: Place) -> Array:
+    """Rows of length 1. Each is first divided by its largest entry, so multiples come out equal.
+
+    A zero row gets an axis of its own, at cosine distance 1 from every other row.
+    """
+    xp = place.xp
+    size = xp.max(xp.abs(X), axis=1, keepdims=True)
+    zero = xp.astype(size == 0, X.dtype)
+    X = xp.concat([X / (size + zero), zero], axis=1)
+    X /= xp.sqrt(xp.vecdot(X, X))[:, None]
+    return X
+
+
+def _sparse_directions(X: Any) -> Any:
+    """As `_directions`."""
+    (n, d), size = X.shape, np.zeros(X.shape[0])
+    rows, values = np.arange(n).repeat(np.diff(X.indptr)), X.data.astype(np.float64)
+    np.maximum.at(size, rows, np.abs(values))
+    zero = size == 0
+    values /= (size + zero)[rows]
+    values /= np.sqrt(np.bincount(rows, values * values, n) + zero)[rows]
+    X = sp.csr_array((values.astype(X.dtype), X.indices, X.indptr), (n, d + 1))
+    if zero.any():
+        X = X + sp.csr_array((zero[zero], (np.flatnonzero(zero), np.full(zero.sum(), d))), X.shape)
+    return X

@@ -17,18 +17,22 @@ _TOLERANCE = 1e-10  # the last digits take few steps, and scikit-learn's ARPACK 
 
 
 def largest(
-    product: Callable[[np.ndarray], np.ndarray], n: int, k: int, rng: np.random.Generator
+    product: Callable[[np.ndarray], np.ndarray],
+    n: int,
+    k: int,
+    steps: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Band Lanczos with thick restarts. `product` takes and returns vectors as rows.
 
-    Gives `k` eigenvalues with their vectors as columns, or None if two of them are equal or the
-    space runs out. Only a wider block can then tell how many copies there are.
+    Gives `k` eigenvalues with their vectors as columns, or None if the `steps` or the space run
+    out, or if two eigenvalues are equal: only a wider block can tell how many copies there are.
     """
     room = min(n - 2 * _BAND, max(3 * k, k + 40))
     Q, H = np.empty((room + 2 * _BAND, n)), np.zeros((room + 2 * _BAND, room + _BAND))
     Q[:_BAND] = np.linalg.qr(rng.standard_normal((n, _BAND)))[0].T
     m, recent, due = 0, 0, 2 * k + 4 * _BAND  # H holds the products of the first m rows of Q
-    for _ in range(eigen.MAX_PRODUCTS * (k + 8)):
+    for _ in range(min(steps, eigen.MAX_PRODUCTS * (k + 8))):
         for w in product(Q[m : m + _BAND]):
             # But for rounding, which the second round removes, only recent vectors are in w.
             for first in (recent, 0):

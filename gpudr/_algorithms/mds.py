@@ -1,7 +1,7 @@
 """Stress MDS from start to finish: the best of some descents, and what a model keeps of it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +57,16 @@ def minimise(
             runs = (descent(in_units(Y, unit)) for Y in starts)
             best = min(runs, key=lambda run: run.fit.stress)
         else:
-            best = _best_classical(descent, classical_starts(targets, known, k), eps)
+            first, *others = classical_starts(
+                targets, known, k, lambda Y: descent(Y, 2, 0).fit.stress
+            )
+            best = descent(first)
+            for Y in others:
+                # It must win by more than the stopping rule leaves open, or rounding would
+                # choose between two views of one map.
+                to_beat = best.fit.stress - 100 * eps * best.fit.norm
+                if to_beat > 0 and (run := descent(Y)).fit.stress < to_beat:
+                    best = run
         fit = best.fit
         placing = {"unit": unit, "extent": targets.extent, "sammon": targets.sammon, "curve": None}
         if ties:
@@ -68,18 +77,6 @@ def minimise(
             stress = fit.stress / (objective(0 * fit.Y).stress or 1.0)
     per_point = fit.per_point / (2 * fit.stress or 1.0) * stress
     return Solution(fit.Y.T * unit, stress, per_point, best.iterations, best.converged, placing)
-
-
-def _best_classical(descent: Callable[..., Descent], starts: list[Array], eps: float) -> Descent:
-    """The first start's early stress says little of its end. That of the others does."""
-    first = descent(starts[0])
-    # Another must win by more than the stopping rule leaves open, or rounding would choose
-    # between two views of one map.
-    to_beat = first.fit.stress - 100 * eps * first.fit.norm
-    if len(starts) == 1 or to_beat <= 0:
-        return first
-    other = descent(min(starts[1:], key=lambda Y: descent(Y, 2, 0).fit.stress))
-    return other if other.fit.stress < to_beat else first
 
 
 def reported_stress(fit: Fit, normalized: bool, unit: float, weight_unit: float) -> float:

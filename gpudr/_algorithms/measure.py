@@ -1,6 +1,7 @@
 """The distances of a block of pairs, under any metric."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,78 +16,87 @@ from .._runtime.memory import block_length
 from .cloud import Cloud
 from .metrics import densified
 
-_FOLDS = {
-    "manhattan": folds.ABSOLUTE,
-    "chebyshev": folds.LARGEST,
-    "minkowski": folds.POWERS,
-    "braycurtis": folds.ABSOLUTE,
-    "hamming": folds.UNEQUAL,
-}
 _DIRECT_DIMENSIONS = 12  # up to here, differences are as quick as a matrix product
 
 
 def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     """Distances from some of A's points to a run of B's."""
-    place, xp = A.place, A.place.xp
-    if A.sparse and not _stays_sparse(A, B):
-        length = block_length(place, 8 * A.points.shape[1], 1 << 24)
-        if columns.stop - columns.start > length:  # sparse rows become dense a few at a time
-            parts = slices(columns.stop, length, columns.start)
-            return xp.concat([measure(A, rows, B, part) for part in parts], axis=1)
-    if not A.metric.native:
-        return _on_host(A, rows, B, columns)
+    place, xp, name = A.place, A.place.xp, A.metric.name
     if A.metric.euclidean_order:
         return place.put(B.true_distances(_squares(A, rows, B, columns)), A.dtype)
-    name = str(A.metric.name)
+    if not A.metric.native:
+        return _in_parts(_on_host, A, rows, B, columns)
     if name == "jaccard":
         shared, total = _products(A, rows, B, columns)
         return (total - 2 * shared) / xp.maximum(total - shared, 1.0)
-    p = float(A.metric.params.get("p", 1))
-
-    def dense(kind: int) -> Array:
-        operands = A.columns(rows), B.columns(columns), p, A.dtype, place, A.n * B.n
-        return folds.fold_pairs(kind, *operands)
-
-    total = (
-        _sparse_fold(A, rows, B, columns)
-        if A.sparse and _stays_sparse(A, B)
-        else dense(_FOLDS[name])
-    )
     if name == "braycurtis":
-        if A.sums is not None and B.sums is not None:  # as counts are
-            sums = place.take(A.sums, rows)[:, None] + B.sums[columns]
-        elif xp.any(((sums := dense(folds.SUMS)) == 0) & (total > 0)):
+        return _bray_curtis(A, rows, B, columns)
+    if name == "minkowski":
+        return B.true_distances(_minkowski(A, rows, B, columns))
+    if name == "chebyshev":
+        return B.true_distances(_fold(folds.LARGEST, A, rows, B, columns))
+    kind = folds.UNEQUAL if name == "hamming" else folds.ABSOLUTE
+    total = (
+        _sparse_fold(kind, A, rows, B, columns)[0] if A.sparse else _fold(kind, A, rows, B, columns)
+    )
+    return total / A.points.shape[1] if name == "hamming" else B.true_distances(total)
+
+
+def _in_parts(block: Callable[..., Array], A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
+    """For a `block` that makes sparse points dense, a few at a time."""
+    length = block_length(HOST, 8 * A.points.shape[1], 1 << 24)
+    if not A.sparse or columns.stop - columns.start <= length:
+        return block(A, rows, B, columns)
+    return np.hstack(
+        [block(A, rows, B, part) for part in slices(columns.stop, length, columns.start)]
+    )
+
+
+def _fold(kind: int, A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
+    def block(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
+        operands = A.columns(rows), B.columns(columns), float(A.metric.params.get("p", 1))
+        return folds.fold_pairs(kind, *operands, dtype_of(A.points), A.place, A.n * B.n)
+
+    return _in_parts(block, A, rows, B, columns)
+
+
+def _sparse_fold(kind: int, A: Cloud, rows: Any, B: Cloud, columns: slice) -> list[np.ndarray]:
+    """The fold, and what it would be if the rows had no coordinate in common."""
+    total, apart = folds.fold_shared(kind, A.rows(A.points, rows), B.rows(B.points, columns))
+    if kind == folds.ABSOLUTE:
+        _mend(total, total < apart * 2.0**-12, A, rows, B, columns, partial(_paired_sparse, abs))
+    return [values.astype(A.dtype, copy=False) for values in (total, apart)]
+
+
+def _bray_curtis(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
+    """Rows with nothing in common are exactly 1 apart, since such ties are many."""
+    xp = A.place.xp
+    if A.sparse and min(cloud.points.data.min(initial=0) for cloud in (A, B)) == 0:
+        total, sums = _sparse_fold(folds.ABSOLUTE, A, rows, B, columns)
+    else:
+        total = _fold(folds.ABSOLUTE, A, rows, B, columns)
+        if not A.sparse and A.counts is not None and B.counts is not None:
+            sums = A.place.take(A.counts, rows)[:, None] + B.counts[columns]
+        elif xp.any(((sums := _fold(folds.SUMS, A, rows, B, columns)) == 0) & (total > 0)):
             raise ValueError("The Bray-Curtis distance of a row and its negative is infinite.")
-        return total / xp.where(sums > 0, sums, 1.0)
-    if name == "hamming":
-        return total / A.points.shape[1]
-    if name != "minkowski":
-        return B.true_distances(total)
-    # High powers of small differences underflow, so such pairs are scaled by their own largest.
-    faint = total < float(np.finfo(A.dtype).tiny / np.finfo(A.dtype).eps)
-    i, j = map(to_host, xp.nonzero(faint))
+    return total / xp.where(sums > 0, sums, 1.0)
+
+
+def _minkowski(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
+    """Pairs whose powers underflow or overflow are scaled by their own largest difference."""
+    xp, p, limits = A.place.xp, float(A.metric.params["p"]), np.finfo(A.dtype)
+    with np.errstate(over="ignore"):
+        total = _fold(folds.POWERS, A, rows, B, columns)
+    lost = (total < float(limits.tiny / limits.eps)) | (total == math.inf)
+    i, j = map(to_host, xp.nonzero(lost))
     total, mended = total ** (1 / p), []
-    for part in slices(len(i), block_length(place, 8 * A.points.shape[1])):
+    for part in slices(len(i), block_length(A.place, 8 * A.points.shape[1])):
         gaps = xp.abs(A.columns(np.arange(A.n)[rows][i[part]]) - B.columns(j[part] + columns.start))
         size = xp.max(gaps, axis=0)
         mended.append(size * xp.sum((gaps / xp.where(size > 0, size, 1.0)) ** p, axis=0) ** (1 / p))
     if mended:
-        total[faint] = xp.concat(mended)
-    return B.true_distances(total)
-
-
-def _stays_sparse(A: Cloud, B: Cloud) -> bool:
-    if A.metric.native and A.metric.name == "braycurtis":
-        return A.sums is not None and B.sums is not None
-    return A.metric.native and A.metric.name not in ("chebyshev", "minkowski")
-
-
-def _sparse_fold(A: Cloud, rows: Any, B: Cloud, columns: slice) -> np.ndarray:
-    kind = _FOLDS[str(A.metric.name)]
-    total, apart = folds.fold_shared(kind, A.rows(A.points, rows), B.rows(B.points, columns))
-    if kind == folds.ABSOLUTE:
-        _mend(total, total < apart * 2.0**-12, A, rows, B, columns, partial(_paired_sparse, abs))
-    return total.astype(A.dtype, copy=False)
+        total[lost] = xp.concat(mended)
+    return total
 
 
 def _mend(
@@ -129,13 +139,8 @@ def _products(A: Cloud, rows: Any, B: Cloud, columns: slice) -> tuple[Array, Arr
 
 def _squares(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     place, xp = A.place, A.place.xp
-
-    def by_differences() -> Array:
-        operands = A.columns(rows), B.columns(columns), 2, dtype_of(A.points)
-        return folds.fold_pairs(folds.SQUARES, *operands, place, A.n * B.n)
-
     if A.points.shape[1] <= _DIRECT_DIMENSIONS or (A.n <= 2 and not A.sparse):
-        return by_differences()
+        return _fold(folds.SQUARES, A, rows, B, columns)
     if A.sparse:
         dots, squares = _products(A, rows, B, columns)
         dots *= 2
@@ -148,7 +153,7 @@ def _squares(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     # Two points that are close have about the same length.
     close = squares < own * (2.0**-5 if A.dtype == np.float32 else 2.0**-11)
     if not A.sparse and 8 * int(xp.count_nonzero(close)) > math.prod(squares.shape) > 1024:
-        return by_differences()
+        return _fold(folds.SQUARES, A, rows, B, columns)
     _mend(squares, close, A, rows, B, columns, paired_squares)
     return squares
 

@@ -11,7 +11,7 @@ from .._runtime.backend import Array, Place, place_of, to_host
 from .._runtime.blocks import each, even_length, slices, stack
 from .._runtime.memory import block_length
 from .cloud import Cloud
-from .distances import Distances
+from .distances import Distances, largest
 from .measure import measure
 from .metrics import Metric
 
@@ -63,6 +63,17 @@ class Points(Distances):
         each(fill, slices(self.n, height), self.place, "distances")
         return out
 
+    def matrix_from(self, X: Array) -> Array:
+        """The distances from other points to these."""
+        home = place_of(X)
+        reach = largest(home.put(X.data if sp.issparse(X) else X, self.dtype), home)
+        self.cloud = Cloud(self.X, self.metric, self.dtype, self.place, reach=reach)
+        crossing, m = Crossing(X, self.cloud, self.dtype, self.place), X.shape[0]
+        height = even_length(m, self.height, self.place)
+        if height >= m:  # spares a copy
+            return crossing.rows(slice(0, m))
+        return stack(crossing.rows, (m, self.n), self.dtype, height, self.place, "distances")
+
 
 class Crossing:
     """Distances from `m` new points to the `n` of a cloud, or a matrix that holds them."""
@@ -80,9 +91,3 @@ class Crossing:
         else:
             block = place_of(self.values).take(self.values, index)
         return self.place.put(block, self.dtype)
-
-    def matrix(self, longest: int) -> Array:
-        height = even_length(self.m, longest, self.place)
-        if height >= self.m:  # spares a copy
-            return self.rows(slice(0, self.m))
-        return stack(self.rows, (self.m, self.n), self.dtype, height, self.place, "distances")

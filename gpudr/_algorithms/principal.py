@@ -63,11 +63,11 @@ class Axes:
     def cleaned(self, k: int, dtype: np.dtype, place: Place) -> tuple[np.ndarray, Array]:
         """All sums of squares, zero where they are the data's rounding, and `k` oriented axes."""
         eps, squares, vectors = float(np.finfo(dtype).eps), self.squares, self.vectors
-        mean, n = self.shift / self.unit + self.rest, self.n
+        n, varies = self.n, self.column_squares > 0
+        mean = self.shift * varies / self.unit + self.rest
         floor = (16 * _EPS) ** 2 * (self.total + n * (self.rest @ self.rest))
         if squares[-1] <= eps * eps * (64 * self.total + n * (mean @ mean)) + floor:
-            varying = np.where(self.column_squares > 0, mean, 0)
-            rounding = (8 * eps) ** 2 * self.column_squares + n * (eps / 2 * varying) ** 2
+            rounding = (8 * eps) ** 2 * self.column_squares + n * (eps / 2 * mean * varies) ** 2
             noise = to_host(place.put(rounding) @ vectors**2) + floor
             squares = np.where(squares > noise, squares, 0.0)
         if np.count_nonzero(squares[1:] > squares[:-1]):
@@ -109,8 +109,8 @@ def _route(Z: Shifted, k: int, seed: Seed) -> Axes:
     square = entries**2 / max(Z.n, Z.d) + side**3 / 2 if Z.sparse else entries * side
     if Z.sparse and side > 8 * k + 50:  # rough nanoseconds, since small calls matter here
         at_once = 3 * entries**2 / max(Z.n, Z.d) + side * side * (15 + side / 10)
-        in_steps = (10 + 3 * k) * (entries + 25_000 + side * k / 2)
-        if at_once > in_steps and (axes := _by_lanczos(Z, k, seed)):
+        steps = at_once / (entries + 25_000 + side * k / 2)  # that take as long
+        if steps > 10 + 3 * k and (axes := _by_lanczos(Z, k, seed, int(4 * steps))):
             return axes
     if few and (square > 100 * entries * (k + 16) + 1e7 or not fits(32 * side * side, Z.place)):
         return _by_products(Z, k, seed)
@@ -248,8 +248,8 @@ def _by_svd(Z: Shifted) -> Axes:
     return axes(to_host(singular) ** 2, V)
 
 
-def _by_lanczos(Z: Shifted, k: int, seed: Seed) -> Axes | None:
-    """For sparse data, on its shorter side. None if wanted axes are weak or equal."""
+def _by_lanczos(Z: Shifted, k: int, seed: Seed, steps: int) -> Axes | None:
+    """For sparse data, on its shorter side. None if wanted axes are weak, equal or slow to part."""
     axes, products, wide = _column_pass(Z)[1], sparse.Products(Z.X), Z.n < Z.d
 
     def centred(U: np.ndarray) -> np.ndarray:
@@ -260,7 +260,7 @@ def _by_lanczos(Z: Shifted, k: int, seed: Seed) -> Axes | None:
             return centred(products.rows(products.columns(centred(V))))
         return products.columns(centred(products.rows(V)))
 
-    found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), np.random.default_rng(seed))
+    found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), steps, np.random.default_rng(seed))
     if found is None or found[0][-1] < _WEAK * found[0][0]:
         return None
     values, V = found

@@ -29,6 +29,8 @@ def project(
     X, shift = data.values, mean.astype(data.dtype)
     # Nothing is squared here, so a larger mean is harmless.
     shift = needed(shift, 16 * spread, data.sparse)
+    if data.sparse and shift.any():  # a shift would fill a column, and zeros have no digits to lose
+        shift *= np.bincount(X.indices, minlength=len(shift)) > X.shape[0] / 2
     offset = (np.subtract(shift, mean, dtype=np.float64) - error) @ W
     with np.errstate(all="ignore"):
         scores = Shifted(X, shift, 1.0, data.dtype, place).affine(W, offset)

@@ -137,7 +137,10 @@ class DoubleCentred:
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
         spare = 40 if source.n > 25_000 and source.worth_keeping else 8
         block = padded_width(k + spare, source.n)
-        start = self._start(2 * block - 1, k + 1, rng) if guess is None else guess
+        if guess is None:
+            start = self._start(2 * block - 1, k + 1, rng)
+        else:  # which may span an invariant subspace that lacks the wanted vector
+            start = guess + place.put(rng.normal(0, 0.01 / math.sqrt(source.n), guess.shape))
         scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
         return eigen.largest(self, start, k, block, source.dtype, place, scale, **options)
 

@@ -60,7 +60,9 @@ def _has_zeros(weights: Distances) -> bool:
     )
 
 
-def classical_starts(targets: Targets, known: Any, k: int) -> list[Array]:
+def classical_starts(
+    targets: Targets, known: Any, k: int, early_stress: Callable[[Array], float]
+) -> list[Array]:
     """Each is (n, k), in the targets' unit. Missing pairs may be the far ones, the near, or any."""
     rng, place, n = generator(None), targets.place, targets.n
     if known is None:
@@ -69,7 +71,9 @@ def classical_starts(targets: Targets, known: Any, k: int) -> list[Array]:
     near, usual = float(known.data.mean()) / 2, float(np.nanmean(sample, dtype=np.float64))
     guesses = geodesics(known, "D", _LANDMARKS, place).matrix, lambda _: near, lambda _: usual
     count = min(n, max(_LANDMARKS, 4 * k))
-    return [scale(Completed(targets, guess), k, count, None, rng)[0].embedding for guess in guesses]
+    far, *rest = (scale(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses)
+    # Where most pairs are known, a few steps tell the two constant guesses apart.
+    return [far, *rest] if np.isnan(sample).mean() > 0.4 else [far, min(rest, key=early_stress)]
 
 
 class FirstLayer(Distances):

@@ -39,8 +39,8 @@ class Tiles(Finder):
     @property
     def tile_shape(self) -> tuple[int, int]:
         side = math.isqrt(block_length(self.place, 4))
-        if self.m >= side:
-            return side, side
+        if self.m >= side:  # enough tiles for threads to share evenly
+            return (min(side, max(256, -(-self.m // 4))),) * 2
         return self.m, side * side // self.m
 
     def _foreign_tile(self, rows: Any, columns: slice) -> Array:
