@@ -1,6 +1,7 @@
 """Every feature through every interface, on data that nothing was tuned on, beside the best peer.
 
 Prints one row for each job and size. With --table, prints the summary that the docs hold.
+A job is a name and a function that prepares the calls: ours, scikit-learn's and SciPy's.
 """
 
 import collections
@@ -10,50 +11,20 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from common import arguments, header, peak, row, seconds, timed, versions
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist, squareform
-from sklearn import decomposition, manifold
+from sklearn import datasets, decomposition, manifold
 from sklearn import metrics as their_metrics
-from sklearn.datasets import load_digits, make_blobs
 from sklearn.neighbors import kneighbors_graph
+from sweep_data import clusters, counts, digits, duplicates, hubs, square, torus
 
 import gpudr
 
 METRICS = "euclidean sqeuclidean manhattan chebyshev minkowski cosine correlation braycurtis"
 METRICS = [*METRICS.split(), "jaccard", "hamming", "canberra"]
-
-
-def clusters(n, rng):
-    return make_blobs(n, 30, centers=8, cluster_std=4, random_state=1)[0]
-
-
-def torus(n, rng):
-    a, b = rng.uniform(0, 2 * np.pi, (2, n))
-    return np.c_[(3 + np.cos(a)) * np.cos(b), (2.5 + np.cos(a)) * np.sin(b), np.sin(a)]
-
-
-def duplicates(n, rng):
-    return np.round(rng.normal(size=(n, 4)) * [2, 1.5, 1, 0.5])
-
-
-def digits(n, rng):
-    images = load_digits().data
-    return images[np.arange(n) % len(images)] + rng.normal(size=(n, 64)) * (n > len(images))
-
-
-def counts(n, rng):
-    words = (rng.zipf(1.3, (n, 40)) + 200 * rng.integers(0, 3, (n, 1))) % 2000
-    ends = np.repeat(np.arange(n), 40).astype(np.int32), words.ravel().astype(np.int32)
-    return sp.csr_array((np.ones(words.size), ends), shape=(n, 2000))
-
-
-def hubs(n, rng):
-    """Each vertex links to three earlier ones, most often the very first."""
-    tails = np.repeat(np.arange(1, n), 3).astype(np.int32)
-    heads = (tails * rng.random(len(tails)) ** 3).astype(np.int32)
-    return sp.csr_array((rng.uniform(0.1, 1, len(tails)), (tails, heads)), shape=(n, n))
+USUAL = {"PCA": {"n_components": 2}, "ClassicalMDS": {}, "MDS": {}, "Isomap": {"n_neighbors": 10}}
+LARGE = 5000  # from here on, the peers of quadratic methods take minutes and gigabytes
 
 
 def as_torch(X):
@@ -67,181 +38,146 @@ KINDS = {"float32": lambda X: X.astype(np.float32), "pandas": pd.DataFrame, "tor
 
 def pair(name, **options):
     """Our estimator and scikit-learn's, with its best settings."""
+    options = USUAL[name] | options
     theirs = getattr(decomposition if name == "PCA" else manifold, name)(**options)
     if "n_jobs" in theirs.get_params():
         theirs.set_params(n_jobs=-1)
     return getattr(gpudr, name)(**options), theirs
 
 
-def fitting(name, X, method="fit_transform", **options):
-    return tuple(lambda model=model: getattr(model, method)(X) for model in pair(name, **options))
+def made(X):
+    """Large inputs are given as functions, so that only one exists at a time."""
+    return X() if callable(X) else X
+
+
+def fitting(name, X, method="fit_transform", peer=True, **options):
+    X = made(X)
+    peer = peer and (name == "PCA" or X.shape[0] < LARGE)
+    return [partial(getattr(model, method), X) for model in pair(name, **options)[: 1 + peer]]
+
+
+def using(name, X, method, *rows, **options):
+    models = [model for model in pair(name, **options) if hasattr(model, method)]
+    models = models if name == "PCA" or X.shape[0] < LARGE else models[:1]
+    return [partial(getattr(model.fit(X), method), *map(made, rows)) for model in models]
 
 
 def alone(model, X, **fit):
-    return lambda: model.fit(X, **fit), None
+    return [partial(model.fit, made(X), **{name: made(value) for name, value in fit.items()})]
 
 
-def jobs(n):
-    """Yields a name, and a function that makes our call and the peer's (None if there is none).
+def calls(functions, *args, **options):
+    return [partial(function, *map(made, args), **options) for function in functions]
 
-    Where the peer would take many minutes or most of the memory, `slow` leaves it out.
-    """
-    rng = np.random.default_rng(1)
-    data = {make.__name__: make(n, rng) for make in (clusters, torus, duplicates, digits, counts)}
-    X, T, new = data["digits"], data["torus"], digits(min(n, 1000), rng) + 0.5
-    large = n > 5000
 
-    def slow(calls):
-        return (calls[0], None) if large else calls
+def estimators(data, new):
+    X = data["digits"]
+    for name in USUAL:
+        for label, given in data.items():
+            has_peer = label != "counts" or "MDS" not in name
+            yield f"{name}, {label}", partial(fitting, name, given, peer=has_peer)
+        for kind, make in KINDS.items():
+            yield f"{name}, digits, {kind}", partial(fitting, name, partial(make, X))
+        yield f"{name}.fit", partial(fitting, name, X, "fit")
+        yield f"{name}, 20 components", partial(fitting, name, X, n_components=20)
+        yield f"{name}.transform, one row", partial(using, name, X, "transform", new[:1])
+        yield f"{name}.transform, many rows", partial(using, name, X, "transform", new)
 
-    def using(name, method, rows, has_peer=True, **options):
-        models = pair(name, **options)[: 1 + has_peer]
-        calls = [partial(getattr(model.fit(X), method), rows) for model in models]
-        return (*calls, None)[:2]
 
-    def table():
-        return gpudr.pairwise_distances(X, metric="manhattan")
+def pca(data, rng):
+    X, words, many = data["digits"], data["counts"], {"n_components": 20}
+    yield "PCA, all components", partial(fitting, "PCA", X, n_components=None)
+    yield "PCA, counts, 20 components", partial(fitting, "PCA", words, **many)
+    yield "PCA, square", partial(fitting, "PCA", partial(square, len(X), rng))
+    yield "PCA.transform, counts", partial(using, "PCA", words, "transform", words)
+    scores = X[:, :20].copy()
+    yield "PCA.inverse_transform", partial(using, "PCA", X, "inverse_transform", scores, **many)
+    yield "PCA.score", partial(using, "PCA", X, "score", X, **many)
+    classes = gpudr.PCA, decomposition.IncrementalPCA
+    twice = [lambda X, cls=cls: cls(5).partial_fit(X).partial_fit(X) for cls in classes]
+    yield "PCA.partial_fit", partial(calls, twice, X)
 
-    options = {"PCA": {"n_components": 2}, "ClassicalMDS": {}, "MDS": {}}
-    options["Isomap"] = {"n_neighbors": 10}
-    for name, usual in options.items():
-        limit = (lambda calls: calls) if name == "PCA" else slow
-        inputs = data | {f"digits, {kind}": make for kind, make in KINDS.items()}
-        for label, given in inputs.items():
 
-            def fit(name=name, given=given, usual=usual, limit=limit):
-                calls = fitting(name, given(X) if callable(given) else given, **usual)
-                return (calls[0], None) if sp.issparse(given) and "MDS" in name else limit(calls)
-
-            yield f"{name}, {label}", fit
-        yield f"{name}.fit", lambda n=name, u=usual, limit=limit: limit(fitting(n, X, "fit", **u))
-        wide = usual | {"n_components": 20}
-        yield f"{name}, 20 components", lambda n=name, w=wide, f=limit: f(fitting(n, X, **w))
-        peer = name == "PCA" or (name == "Isomap" and not large)
-        for label, rows in (("one row", new[:1]), ("many rows", new)):
-            yield (
-                f"{name}.transform, {label}",
-                lambda a=(name, "transform", rows, peer), u=usual: using(*a, **u),
-            )
-    yield "PCA, all components", lambda: fitting("PCA", X)
-    yield (
-        "PCA.inverse_transform",
-        lambda: using("PCA", "inverse_transform", X[:, :20].copy(), n_components=20),
-    )
-    yield "PCA.score", lambda: using("PCA", "score", X, n_components=20)
-    yield (
-        "PCA.partial_fit",
-        lambda: [
-            lambda m=m: m(5).partial_fit(X).partial_fit(X)
-            for m in (gpudr.PCA, decomposition.IncrementalPCA)
-        ],
-    )
-
+def isomap(data):
+    T, n = data["torus"], len(data["torus"])
+    fit = partial(fitting, "Isomap")
     for k in (5, 50):
         for label in ("torus", "digits"):
-            yield (
-                f"Isomap, {label}, {k} neighbours",
-                lambda k=k, d=data[label]: slow(fitting("Isomap", d, n_neighbors=k)),
-            )
-    radius = math.sqrt(600 / n)
-    yield "Isomap, radius", lambda: slow(fitting("Isomap", T, n_neighbors=None, radius=radius))
-    for method in ("D", "FW")[: 2 - large]:
-        yield (
-            f"Isomap, path_method={method}",
-            lambda m=method: slow(fitting("Isomap", T, n_neighbors=10, path_method=m)),
-        )
-    yield (
-        "Isomap, path_method=relax",
-        lambda: alone(gpudr.Isomap(n_neighbors=10, path_method="relax"), T),
-    )
-    for metric in ("manhattan", "cosine"):
-        for name in ("Isomap", "ClassicalMDS", "MDS"):
-            yield (
-                f"{name}, {metric}",
-                lambda a=name, m=metric: slow(fitting(a, X, metric=m, **options[a])),
-            )
-    for name in ("Isomap", "ClassicalMDS", "MDS"):
-        yield (
-            f"{name}, precomputed",
-            lambda a=name: slow(fitting(a, table(), metric="precomputed", **options[a])),
-        )
-    yield (
-        "ClassicalMDS, condensed",
-        lambda: alone(gpudr.ClassicalMDS(metric="precomputed"), squareform(table(), checks=False)),
-    )
-    yield "Isomap, 64 landmarks", lambda: alone(gpudr.Isomap(n_neighbors=10, n_landmarks=64), T)
-    yield (
-        "ClassicalMDS, 64 landmarks",
-        lambda: alone(gpudr.ClassicalMDS(metric="l1", n_landmarks=64), X),
-    )
-    for correction in ("lingoes", "cailliez"):
-        yield (
-            f"ClassicalMDS, {correction}",
-            lambda c=correction: alone(gpudr.ClassicalMDS(metric="l1", correction=c), X),
-        )
+            yield f"Isomap, {label}, {k} neighbours", partial(fit, data[label], n_neighbors=k)
+    yield "Isomap, clusters, 20 components", partial(fit, data["clusters"], n_components=20)
+    yield "Isomap, counts, manhattan", partial(fit, data["counts"], metric="manhattan")
+    yield "Isomap, radius", partial(fit, T, n_neighbors=None, radius=math.sqrt(600 / n))
+    for method in ("D", "FW") if n < LARGE else ("D",):
+        yield f"Isomap, path_method={method}", partial(fit, T, path_method=method)
+    relaxing = gpudr.Isomap(n_neighbors=10, path_method="relax")
+    yield "Isomap, path_method=relax", partial(alone, relaxing, T)
+    yield "Isomap, 64 landmarks", partial(alone, gpudr.Isomap(n_neighbors=10, n_landmarks=64), T)
+    yield "Isomap.reconstruction_error", partial(using, "Isomap", T, "reconstruction_error")
+
+
+def scaling(data):
+    X, n = data["digits"], len(data["digits"])
+    table = partial(gpudr.pairwise_distances, X, metric="manhattan")
+
+    def condensed():
+        return squareform(table(), checks=False)
 
     def incomplete():
         D = table()
         D[(np.arange(n)[:, None] * np.arange(n)) % 7 == 1] = np.nan
-        return alone(gpudr.MDS(metric="precomputed"), D)
+        return D
 
-    yield "MDS, missing pairs", incomplete
-    yield "MDS, weights", lambda: alone(gpudr.MDS(), X, weights=table())
-    yield "MDS, Sammon", lambda: alone(gpudr.MDS(weighting="sammon"), X)
-    if not large:
+    for name in ("Isomap", "ClassicalMDS", "MDS"):
+        for metric, given in (("manhattan", X), ("cosine", X), ("precomputed", table)):
+            yield f"{name}, {metric}", partial(fitting, name, given, metric=metric)
+    classical = partial(gpudr.ClassicalMDS, metric="manhattan")
+    yield "ClassicalMDS, condensed", partial(alone, classical(metric="precomputed"), condensed)
+    yield "ClassicalMDS, 64 landmarks", partial(alone, classical(n_landmarks=64), X)
+    for correction in ("lingoes", "cailliez"):
+        yield f"ClassicalMDS, {correction}", partial(alone, classical(correction=correction), X)
+    yield "MDS, missing pairs", partial(alone, gpudr.MDS(metric="precomputed"), incomplete)
+    yield "MDS, weights", partial(alone, gpudr.MDS(), X, weights=table)
+    yield "MDS, Sammon", partial(alone, gpudr.MDS(weighting="sammon"), X)
+    if n < LARGE:
         for label in ("clusters", "duplicates"):
-            ours, theirs = fitting("MDS", data[label], metric_mds=False)
-            calls = ours, theirs if n < 1000 else None
-            yield f"MDS, non-metric, {label}", lambda calls=calls: calls
-        yield (
-            "smacof",
-            lambda: [partial(f, table(), random_state=0) for f in (gpudr.smacof, manifold.smacof)],
-        )
+            options = {"peer": n < 1000, "metric_mds": False}
+            yield f"MDS, non-metric, {label}", partial(fitting, "MDS", data[label], **options)
+        yield "smacof", partial(calls, (gpudr.smacof, manifold.smacof), table, random_state=0)
 
-    some = slice(2000)  # so that the result stays small
+
+def functions(data, rng):
+    X, n = data["digits"], len(data["digits"])
+    both = gpudr.pairwise_distances, their_metrics.pairwise_distances
+
+    def distances(A, metric, in_scipy=False):
+        A, params = made(A), {"p": 3} if metric == "minkowski" else {}
+        name = "cityblock" if metric == "manhattan" else metric
+        # At most 2,000 rows, so that the result stays small.
+        return calls((*both, cdist)[: 2 + in_scipy], A[:2000], A, name, **params)
+
     for metric in METRICS:
+        A = X > 8 if metric == "jaccard" else X
+        yield f"pairwise_distances, {metric}", partial(distances, A, metric, in_scipy=True)
+    for kind, make in KINDS.items():
+        yield f"pairwise_distances, {kind}", partial(distances, partial(make, X), "euclidean")
+    for metric in ("cosine", "manhattan"):
+        yield f"pairwise_distances, counts, {metric}", partial(distances, data["counts"], metric)
 
-        def distances(metric=metric):
-            params, A = (
-                {"p": 3} if metric == "minkowski" else {},
-                X > 8 if metric == "jaccard" else X,
-            )
-            name = "cityblock" if metric == "manhattan" else metric
-            peers = (
-                lambda: their_metrics.pairwise_distances(A[some], A, metric, **params),
-                lambda: cdist(A[some], A, name, **params),
-            )
-            best = min(peers, key=lambda call: timed(call, 0.05, warm=False)[0])
-            return lambda: gpudr.pairwise_distances(A[some], A, metric, **params), best
+    def paths(graph, directed):
+        options = {"directed": directed, "indices": np.arange(min(n, 2000))}
+        ours, theirs = calls((gpudr.shortest_path, csgraph.shortest_path), graph, **options)
+        return ours, None, theirs
 
-        yield f"pairwise_distances, {metric}", distances
-    sources = np.arange(min(n, 2000))
-    for label, graph in (
-        ("hubs", hubs(n, rng)),
-        ("torus", kneighbors_graph(T, 8, mode="distance")),
-    ):
-        for directed in (False, True):
-            functions = gpudr.shortest_path, csgraph.shortest_path
-            calls = [
-                lambda f=f, g=graph, d=directed: f(g, directed=d, indices=sources)
-                for f in functions
-            ]
-            yield f"shortest_path, {label}{', directed' * directed}", lambda calls=calls: calls
+    graphs = {"hubs": hubs(n, rng), "torus": kneighbors_graph(data["torus"], 8, mode="distance")}
+    for label, graph in graphs.items():
+        yield f"shortest_path, {label}", partial(paths, graph, False)
+        yield f"shortest_path, {label}, directed", partial(paths, graph, True)
 
     Y = gpudr.PCA(2).fit_transform(X)
-    yield (
-        "trustworthiness",
-        lambda: slow([lambda m=m: m.trustworthiness(X, Y) for m in (gpudr.metrics, manifold)]),
-    )
+    trust = (gpudr.metrics.trustworthiness, manifold.trustworthiness)[: 1 + (n < LARGE)]
+    yield "trustworthiness", partial(calls, trust, X, Y)
     for measure in ("continuity", "stress", "residual_variance"):
-        yield measure, lambda m=measure: (lambda: getattr(gpudr.metrics, m)(X, Y), None)
-    yield (
-        "Isomap.reconstruction_error",
-        lambda: (
-            [m.fit(T).reconstruction_error for m in pair("Isomap", n_neighbors=10)[: 2 - large]]
-            + [None]
-        )[:2],
-    )
+        yield measure, partial(calls, [getattr(gpudr.metrics, measure)], X, Y)
     yield from plots(X, Y)
 
 
@@ -257,7 +193,7 @@ def plots(X, Y):
             pyplot.gcf().canvas.draw()
             pyplot.close("all")
 
-        return lambda: (call, None)
+        return lambda: [call]
 
     pca = gpudr.PCA().fit(X)
     yield "plot.embedding", drawn(lambda: gpudr.plot.embedding(Y, np.arange(len(Y)) % 10))
@@ -266,33 +202,62 @@ def plots(X, Y):
     yield "plot.shepard", drawn(lambda: gpudr.plot.shepard(X, Y))
 
 
-def measure(call):
-    """A long call is its own warm-up."""
-    start = time.perf_counter()
-    call()
-    first = time.perf_counter() - start
-    return first if first > 1.5 else timed(call, 0.15, warm=False)[0]
+def jobs(n):
+    rng = np.random.default_rng(1)
+    data = {make.__name__: make(n, rng) for make in (clusters, torus, duplicates, digits, counts)}
+    classics = {150: {"iris": datasets.load_iris().data}}
+    classics[500] = {"S-curve": datasets.make_s_curve(500, noise=0.1, random_state=42)[0]}
+    yield from estimators(data | classics.get(n, {}), digits(min(n, 1000), rng) + 0.5)
+    yield from pca(data, rng)
+    yield from isomap(data)
+    yield from scaling(data)
+    yield from functions(data, rng)
+
+
+def measure(calls):
+    """Each call's median time. Short calls take turns, so that a slow spell meets them all."""
+    times = []
+    for call in calls:
+        start = time.perf_counter()
+        call and call()
+        times.append([time.perf_counter() - start])
+    for turn in range(3):
+        for call, found in zip(calls, times, strict=True):
+            if call and found[0] < (0.3 if turn else 1.5):  # a long call is its own warm-up
+                found.append(timed(call, 0.04, warm=False)[0])
+    return [
+        call and np.median(found[1:] or found) for call, found in zip(calls, times, strict=True)
+    ]
+
+
+def cell(ours, scikit_learn=None, scipy=None):
+    ratios = [f"{scikit_learn / ours:.1f}×"] if scikit_learn else []
+    if scipy and scipy < (scikit_learn or math.inf):
+        ratios.append(f"SciPy {scipy / ours:.1f}×")
+    return seconds(ours) + (f" ({', '.join(ratios)})" if ratios else "")
 
 
 if __name__ == "__main__":
     sizes = {"type": int, "nargs": "+", "default": [150, 500, 2000, 20_000]}
     args = arguments(__doc__, ("--sizes", sizes), ("--table", {"action": "store_true"}))
     print(versions())
-    header("job", "n", "gpudr", "peer", "ratio", "peak memory")
+    header("job", "n", "gpudr", "best peer", "ratio", "peak memory")
     cells = collections.defaultdict(dict)
     for n in args.sizes:
-        for name, make in jobs(n):
+        for name, prepare in jobs(n):
             if any(part in name for part in args.only.split("|")):
-                ours, theirs = make()
-                start = time.perf_counter()
-                size = f"{peak(ours) / 1e6:.3g} MB"  # also compiles whatever it needs
+                prepared, start = prepare(), time.perf_counter()
+                size = f"{peak(prepared[0]) / 1e6:.3g} MB"  # also compiles whatever it needs
                 first = time.perf_counter() - start
-                our_time = first if first > 1.5 and n > 5000 else measure(ours)
-                their_time = theirs and measure(theirs)
-                ratio = f"{their_time / our_time:.1f}" if theirs else ""
-                row(name, n, seconds(our_time), seconds(their_time) if theirs else "", ratio, size)
-                cells[name][n] = seconds(our_time) + (f" ({ratio}×)" if theirs else "")
-                cells[name]["peak"] = size
+                if first > 1.5 and n > LARGE:
+                    ours, *theirs = first, *measure(prepared[1:])
+                else:
+                    ours, *theirs = measure(prepared)
+                best = min(filter(None, theirs), default=None)
+                beside = (seconds(best), f"{best / ours:.2f}") if best else ("", "")
+                row(name, n, seconds(ours), *beside, size)
+                cells[name] |= {n: cell(ours, *theirs), "peak": size}
+                del prepared
     if args.table:
         print()
         header("job", *(f"n={n:,}" for n in args.sizes), "peak at the largest")

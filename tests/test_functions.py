@@ -37,10 +37,14 @@ def test_distances_equal_scipys(xp, metric, d, dtype, tolerance):
 
 
 @pytest.mark.parametrize("metric", NAMES[:-1])
-def test_sparse_distances(metric):
+@pytest.mark.parametrize("fused_from", [0, np.inf])
+@pytest.mark.parametrize("limit", [None, "64kB"])
+def test_sparse_distances(metric, fused_from, limit, monkeypatch):
+    monkeypatch.setattr("gpudr._kernels.jit.FUSED_PAIRS", fused_from)
     X = sp.random_array((60, 400), density=0.03, format="csr", rng=0)
     expected = pairwise_distances(X.toarray(), metric=metric)
-    assert_close(pairwise_distances(X, metric=metric), expected, 1e-12)
+    with config_context(memory_limit=limit):
+        assert_close(pairwise_distances(X, metric=metric), expected, 1e-12)
     assert_close(pairwise_distances(X[:5].toarray(), X, metric), expected[:5], 1e-12)
     assert_close(pairwise_distances(X[:5], X.toarray(), metric), expected[:5], 1e-12)
 
@@ -240,3 +244,7 @@ def test_points_far_beyond_the_others(xp, params, size, dtype):
     D = xp.back(pairwise_distances(xp([[size, 0]], dtype), xp([[0, 0]], dtype), **params))
     expected = size**2 if params.get("metric") == "sqeuclidean" else size
     np.testing.assert_allclose(D, [[expected]], 1e-6)
+
+
+def test_an_empty_sparse_matrix():
+    assert not pairwise_distances(sp.csr_array((5, 100)), metric="manhattan").any()

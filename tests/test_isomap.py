@@ -174,3 +174,12 @@ def test_landmarks(xp, limit):
     assert_close(pdist(xp.back(model.embedding_)), pdist(exact.embedding_), 0.05)
     assert_close(model.eigenvalues_, exact.eigenvalues_, 0.05)
     assert xp.back(model.residual_variance())[1] < 0.02
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_sparse_points_in_many_tiles(metric):
+    X = sp.random_array((1100, 300), density=0.04, format="csr", rng=0)
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    ours, dense = (Isomap(metric=metric).fit(points) for points in (X, X.toarray()))
+    assert_close(ours.embedding_, dense.embedding_)
+    assert_close(ours.transform(X[:800]), dense.embedding_[:800])

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._kernels.sparse import row_view
+from .._kernels import folds
+from .._kernels.sparse import row_of, row_view
+from .._kernels.sparse_folds import SparsePoints
 from .._runtime.backend import HOST, Array, Place, dtype_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length, fits
@@ -83,14 +85,13 @@ class Cloud:
         return sample[sample.shape[0] // 2, :]
 
     @cached_property
-    def squares(self) -> Array:
-        """The squared lengths of the prepared points."""
-        if self.sparse:
-            X = self.points
-            return sp.csr_array((X.data * X.data, X.indices, X.indptr), X.shape) @ np.ones(
-                X.shape[1], X.dtype
-            )
-        return self.place.xp.vecdot(self.points, self.points)
+    def sparse_points(self) -> SparsePoints:
+        kinds = {
+            "manhattan": folds.ABSOLUTE,
+            "braycurtis": folds.ABSOLUTE,
+            "hamming": folds.UNEQUAL,
+        }
+        return SparsePoints(self.points, kinds.get(str(self.metric.name), folds.SQUARES))
 
     @cached_property
     def lifted(self) -> Array:
@@ -187,7 +188,7 @@ def _directions(X: Array, place: Place) -> Array:
 def _sparse_directions(X: Any) -> Any:
     """As `_directions`."""
     (n, d), size = X.shape, np.zeros(X.shape[0])
-    rows, values = np.arange(n).repeat(np.diff(X.indptr)), X.data.astype(np.float64)
+    rows, values = row_of(X), X.data.astype(np.float64)
     np.maximum.at(size, rows, np.abs(values))
     zero = size == 0
     values /= (size + zero)[rows]

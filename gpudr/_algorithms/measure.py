@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from .._kernels import folds
 from .._kernels.dense import extremes
+from .._kernels.sparse_folds import SparsePoints
 from .._runtime.backend import HOST, Array, dtype_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
@@ -21,25 +21,22 @@ _DIRECT_DIMENSIONS = 12  # up to here, differences are as quick as a matrix prod
 
 def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     """Distances from some of A's points to a run of B's."""
-    place, xp, name = A.place, A.place.xp, A.metric.name
-    if A.metric.euclidean_order:
-        return place.put(B.true_distances(_squares(A, rows, B, columns)), A.dtype)
+    name, block = A.metric.name, (A, rows, B, columns)
     if not A.metric.native:
-        return _in_parts(_on_host, A, rows, B, columns)
-    if name == "jaccard":
-        shared, total = _products(A, rows, B, columns)
-        return (total - 2 * shared) / xp.maximum(total - shared, 1.0)
-    if name == "braycurtis":
-        return _bray_curtis(A, rows, B, columns)
-    if name == "minkowski":
-        return B.true_distances(_minkowski(A, rows, B, columns))
-    if name == "chebyshev":
-        return B.true_distances(_fold(folds.LARGEST, A, rows, B, columns))
-    kind = folds.UNEQUAL if name == "hamming" else folds.ABSOLUTE
-    total = (
-        _sparse_fold(kind, A, rows, B, columns)[0] if A.sparse else _fold(kind, A, rows, B, columns)
-    )
-    return total / A.points.shape[1] if name == "hamming" else B.true_distances(total)
+        return _in_parts(_on_host, *block)
+    if A.metric.euclidean_order:
+        raw = _squares(*block)
+    elif name in ("manhattan", "hamming"):
+        kind = folds.UNEQUAL if name == "hamming" else folds.ABSOLUTE
+        raw = _sparse_fold(*block) if A.sparse else _fold(kind, *block)
+        raw = raw / A.points.shape[1] if name == "hamming" else raw
+    elif name == "chebyshev":
+        raw = _fold(folds.LARGEST, *block)
+    else:
+        raw = {"jaccard": _jaccard, "braycurtis": _bray_curtis, "minkowski": _minkowski}[str(name)](
+            *block
+        )
+    return A.place.put(B.true_distances(raw), A.dtype)
 
 
 def _in_parts(block: Callable[..., Array], A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
@@ -60,19 +57,20 @@ def _fold(kind: int, A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     return _in_parts(block, A, rows, B, columns)
 
 
-def _sparse_fold(kind: int, A: Cloud, rows: Any, B: Cloud, columns: slice) -> list[np.ndarray]:
-    """The fold, and what it would be if the rows had no coordinate in common."""
-    total, apart = folds.fold_shared(kind, A.rows(A.points, rows), B.rows(B.points, columns))
-    if kind == folds.ABSOLUTE:
-        _mend(total, total < apart * 2.0**-12, A, rows, B, columns, partial(_paired_sparse, abs))
-    return [values.astype(A.dtype, copy=False) for values in (total, apart)]
+def _sparse_fold(A: Cloud, rows: Any, B: Cloud, columns: slice) -> np.ndarray:
+    """In float64, with the digits of near pairs mended."""
+    mine, theirs = A.sparse_points, B.sparse_points
+    total = mine.fold(rows, theirs, columns)
+    if A.metric.name not in ("hamming", "jaccard"):  # which count, exactly
+        _mend(total, total < mine.alone[rows, None] * 2.0**-11, A, rows, B, columns)
+    return total
 
 
 def _bray_curtis(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     """Rows with nothing in common are exactly 1 apart, since such ties are many."""
     xp = A.place.xp
     if A.sparse and min(cloud.points.data.min(initial=0) for cloud in (A, B)) == 0:
-        total, sums = _sparse_fold(folds.ABSOLUTE, A, rows, B, columns)
+        total, sums = _sparse_fold(A, rows, B, columns), _apart(A, rows, B, columns)
     else:
         total = _fold(folds.ABSOLUTE, A, rows, B, columns)
         if not A.sparse and A.counts is not None and B.counts is not None:
@@ -99,9 +97,7 @@ def _minkowski(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
     return total
 
 
-def _mend(
-    block: Array, close: Array, A: Cloud, rows: Any, B: Cloud, columns: slice, paired: Any
-) -> None:
+def _mend(block: Array, close: Array, A: Cloud, rows: Any, B: Cloud, columns: slice) -> None:
     """Where most digits have cancelled, go back to differences."""
     i, j = np.divmod(
         to_host(A.place.xp.nonzero(A.place.xp.reshape(close, (-1,)))[0]), block.shape[1]
@@ -109,52 +105,51 @@ def _mend(
     i, j = np.arange(A.n)[rows][i], j + columns.start
     exact, others = np.zeros(len(i)), (i != j) | (A is not B)
     if others.any():
-        exact[others] = to_host(paired(A, i[others], B, j[others]))
+        exact[others] = to_host(paired_sums(A, i[others], B, j[others]))
     block[close] = A.place.put(exact, dtype_of(block))
 
 
-def _paired_sparse(term: Any, A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> np.ndarray:
-    out = np.empty(len(i))
+def paired_sums(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> Array:
+    """Pair by pair, by differences in float64: squared distances, or a sparse cloud's own fold."""
+    if not A.sparse:
+        i, j = A.place.put(i, np.int64), A.place.put(j, np.int64)
+        return folds.paired_squares(A.points, i, B.points, j, A.place, A.n * B.n)
+    out, mine, theirs = np.empty(len(i)), A.sparse_points, B.sparse_points
     for part in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
-        difference = A.points[i[part]].astype(np.float64, copy=False) - B.points[j[part]]
-        difference.data = term(difference.data)
-        out[part] = difference.sum(axis=1)
+        out[part] = SparsePoints(mine.X[i[part]] - theirs.X[j[part]], mine.kind).alone
     return out
 
 
-def paired_squares(A: Cloud, i: Array, B: Cloud, j: Array) -> Array:
-    """Squared distances of prepared points, pair by pair, by differences in float64."""
+def _jaccard(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
+    """The points are zeros and ones, so their products are exact."""
+    xp = A.place.xp
     if A.sparse:
-        return _paired_sparse(np.square, A, i, B, j)
-    i, j = A.place.put(i, np.int64), A.place.put(j, np.int64)
-    return folds.paired_squares(A.points, i, B.points, j, A.place, A.n * B.n)
+        differing, sizes = _sparse_fold(A, rows, B, columns), _apart(A, rows, B, columns)
+    else:
+        X, Y = A.place.take(A.points, rows), B.points[columns, :]
+        sizes = xp.sum(X, axis=1)[:, None] + xp.sum(Y, axis=1)
+        differing = sizes - (2 * X) @ Y.T
+    return 2 * differing / xp.maximum(differing + sizes, 1.0)
 
 
-def _products(A: Cloud, rows: Any, B: Cloud, columns: slice) -> tuple[Array, Array]:
-    """Dot products, and sums of the two squared lengths."""
-    dots = A.rows(A.points, rows) @ B.rows(B.points, columns).T
-    lengths = A.place.take(A.squares, rows)[:, None] + B.squares[columns]
-    return dots.toarray() if A.sparse else dots, lengths
+def _apart(A: Cloud, rows: Any, B: Cloud, columns: slice) -> np.ndarray:
+    return A.sparse_points.alone[rows, None] + B.sparse_points.alone[columns]
 
 
 def _squares(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
-    place, xp = A.place, A.place.xp
-    if A.points.shape[1] <= _DIRECT_DIMENSIONS or (A.n <= 2 and not A.sparse):
-        return _fold(folds.SQUARES, A, rows, B, columns)
+    xp = A.place.xp
     if A.sparse:
-        dots, squares = _products(A, rows, B, columns)
-        dots *= 2
-        squares -= dots
-        own = A.squares[rows, None]
-    else:
-        X = place.take(A.lifted, rows)
-        own = X[:, -2:-1]
-        squares = xp.concat([-2 * X[:, :-2], X[:, -1:], own], axis=1) @ B.lifted[columns, :].T
+        return _sparse_fold(A, rows, B, columns)
+    if A.points.shape[1] <= _DIRECT_DIMENSIONS or A.n <= 2:
+        return _fold(folds.SQUARES, A, rows, B, columns)
+    X = A.place.take(A.lifted, rows)
+    own = X[:, -2:-1]
+    squares = xp.concat([-2 * X[:, :-2], X[:, -1:], own], axis=1) @ B.lifted[columns, :].T
     # Two points that are close have about the same length.
     close = squares < own * (2.0**-5 if A.dtype == np.float32 else 2.0**-11)
-    if not A.sparse and 8 * int(xp.count_nonzero(close)) > math.prod(squares.shape) > 1024:
+    if 8 * int(xp.count_nonzero(close)) > math.prod(squares.shape) > 1024:
         return _fold(folds.SQUARES, A, rows, B, columns)
-    _mend(squares, close, A, rows, B, columns, paired_squares)
+    _mend(squares, close, A, rows, B, columns)
     return squares
 
 

@@ -40,9 +40,7 @@ class Metric:
 
     def pair_cost(self, X: Array) -> float:
         """Operations for one distance among rows like these. BLAS does many in the time of one."""
-        if sp.issparse(X) and self.native:
-            return 6 + X.nnz / X.shape[0] / 2
-        d = X.shape[1]
+        d = X.nnz / X.shape[0] if sp.issparse(X) and self.native else X.shape[1]
         return 6 + d / 16 if self.euclidean_order else 6 + d / 2
 
     @property

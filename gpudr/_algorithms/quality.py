@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._kernels.dense import lies_by_column
 from .._runtime.backend import Array, place_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
@@ -46,13 +47,16 @@ def _add_misfit(panel: Array, rows: slice, out: Array, Y: Array, unit: float) ->
     xp, ones = place.xp, place.full(rows.stop, 1.0)
     mine = xp.concat([2 * Y[rows, :-2], -Y[rows, -1:], -Y[rows, -2:-1]], axis=1)
     for columns, given in _tiles(panel, rows, unit):
-        misfit = Y[columns, :] @ mine.T  # by columns, as geodesics lie
-        misfit += given.T * given.T
+        left, right, ends = mine, Y[columns, :], (rows, columns)
+        if lies_by_column(given, place):
+            given, left, right, ends = given.T, right, left, ends[::-1]
+        misfit = left @ right.T
+        misfit += given * given
         flat = xp.reshape(misfit, (-1,))
-        out[rows, 0] += ones[columns] @ misfit
+        out[ends[0], 0] += misfit @ ones[ends[1]]
         out[rows.start, 1] += flat @ flat * (1 if columns == rows else 2)
         if columns != rows:
-            out[columns, 0] += misfit @ ones[rows]
+            out[ends[1], 0] += ones[ends[0]] @ misfit
 
 
 def residual_variance(source: Distances, Y: Array) -> np.ndarray:

@@ -13,7 +13,7 @@ from .._runtime.memory import block_length
 from .cloud import Cloud
 from .distances import largest
 from .finder import Edges, Finder
-from .measure import measure, paired_squares
+from .measure import measure, paired_sums
 
 
 class Tiles(Finder):
@@ -175,7 +175,7 @@ class Products(Measured):
 
     def exact(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> np.ndarray:
         def squares(part: slice) -> np.ndarray:
-            return to_host(paired_squares(self.queries, i[part], self.points, j[part]))
+            return to_host(paired_sums(self.queries, i[part], self.points, j[part]))
 
         length = block_length(self.place, 64, 1 << 20)
         parts = each(squares, slices(len(i), length), self.place, "neighbours")

@@ -215,7 +215,8 @@ class Isomap(ProximityEstimator):
         return self._square("dist_matrix_", self._paths)
 
     def _measure(self, measure: Any) -> Any:
-        with self._job(self._kind.home, self._n**2 * 100) as place:
+        # The geodesics of a small graph are at hand, and threads would only cost.
+        with self._job(self._kind.home, self._n**2 * (100 if self._n > 700 else 4)) as place:
             Y, index = self._model["embedding"], self._model["landmarks"]
             source: Distances = (
                 self._paths(place) if index is None else self._landmarks(place).table()

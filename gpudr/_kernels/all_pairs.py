@@ -9,7 +9,8 @@ from .._runtime.backend import Array, Place, dtype_of
 from .._runtime.blocks import each, slices, stack
 from .._runtime.job import progress
 from .._runtime.memory import block_length, require
-from .jit import ROW_BYTES, cpu_kernel, form, load, minimum, store
+from .jit import ROW_BYTES, cpu_kernel, form, load, store
+from .relax import relaxed
 from .seeds import Seeds
 
 
@@ -63,7 +64,7 @@ def _shorten_cpu(
             for i in range(group, min(group + 32, bottom)):
                 best = load(D, i * n + left)
                 for k in range(first, last):
-                    best = minimum(load(D, k * n + left) + D[np.uint64(i * n + k)], best)
+                    best = relaxed(best, D, k * n + left, D[np.uint64(i * n + k)])
                 store(D, i * n + left, best)
 
 

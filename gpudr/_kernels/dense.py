@@ -8,21 +8,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .._runtime.backend import Array, Place
 from .._runtime.job import threaded_blas
+from .._runtime.threads import blas_threads
 
 
 def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array]:
     """At least the `count` largest eigenvalues of a symmetric matrix, falling, with vectors."""
-    xp, n = place.xp, A.shape[0]
+    n = A.shape[0]
     with threaded_blas() if n >= 800 else nullcontext():
         if place.is_host and 7 * count < n:
+            # SciPy has a BLAS of its own, whose threads would wait for NumPy's to stop spinning.
+            with blas_threads(1) if 64 < n < 800 else nullcontext():
+                last = n - count, n - 1
+                values, vectors = scipy.linalg.eigh(A, subset_by_index=last, check_finite=False)
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.
-            values, vectors = scipy.linalg.eigh(
-                A, subset_by_index=(n - count, n - 1), check_finite=False
-            )
             if len(values) == count:
                 return values[::-1], vectors[:, ::-1]
-        values, vectors = xp.linalg.eigh(A)
+        values, vectors = place.xp.linalg.eigh(A)
     return values[::-1], vectors[:, ::-1]
+
+
+def lies_by_column(A: Array, place: Place) -> bool:
+    return (place.is_host or place.is_gpu) and A.strides[0] < A.strides[1]
 
 
 def extremes(A: Array, place: Place) -> tuple[float, float]:

@@ -3,7 +3,6 @@
 Points come as columns, so that neighbouring lanes or threads read neighbouring memory.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,35 +115,6 @@ def _fold_gpu(kind: Any, A: Array, B: Array, p: Any, out: Array) -> None:
         for axis in range(np.int32(A.shape[0])):
             total = folded(kind, total, A[axis, i], B[axis, j], p)
         out[i, j] = total
-
-
-def fold_shared(kind: int, A: Any, B: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A fold that adds, for every two rows of CSR matrices; and its value were they disjoint.
-
-    Only the coordinates that both rows fill are visited, so near pairs lose their digits.
-    """
-    step, (m, n) = partial(folded.on(np), kind, 0.0, p=1.0), (A.shape[0], B.shape[0])
-    a, b = A.data.astype(np.float64), B.data.astype(np.float64)
-    rows, alone = (
-        [np.repeat(np.arange(M.shape[0]), np.diff(M.indptr)) for M in (A, B)],
-        step(a, 0.0),
-    )
-    apart = np.bincount(rows[0], alone, m)[:, None] + np.bincount(rows[1], step(b, 0.0), n)
-    B = B.tocsc()
-    b, out = B.data.astype(np.float64), apart.copy()
-    theirs, counts = step(b, 0.0), np.diff(B.indptr)[A.indices]
-    ends = np.r_[0, np.cumsum(counts, dtype=np.int64)]
-    for part in slices(m, max(1, (1 << 15) * m // (ends[-1] + 1))):
-        mine = slice(A.indptr[part.start], A.indptr[part.stop])
-        times = counts[mine]
-        at = (B.indptr[A.indices[mine]] - ends[mine]).repeat(times)
-        at += np.arange(ends[mine.start], ends[mine.stop])
-        change = (
-            step(a[mine].repeat(times), b.take(at)) - alone[mine].repeat(times) - theirs.take(at)
-        )
-        cells = ((rows[0][mine] - part.start) * n).repeat(times) + B.indices.take(at)
-        out[part] += np.bincount(cells, change, out[part].size).reshape(-1, n)
-    return out, apart
 
 
 def paired_squares(A: Array, i: Array, B: Array, j: Array, place: Place, pairs: float) -> Array:

@@ -1,13 +1,14 @@
 """One Python function, compiled on first use for the CPU, for the GPU, or run on whole arrays.
 
-A body may call other bodies of its own file (Numba's cache watches only that file) and the
-primitives below, which each target replaces with its own.
+A body may call other bodies, and the primitives below, which each target replaces with its own.
 """
 
 import math
 import warnings
+import zlib
 from collections.abc import Callable
 from functools import cache, cached_property
+from pathlib import Path
 from types import FunctionType
 from typing import Any, Literal
 
@@ -133,6 +134,11 @@ def _on_arrays(body: Body, xp: Any) -> Any:
     return body.rebound(primitives, lambda callee: callee.on(xp))
 
 
+@cache
+def _sources_digest() -> int:
+    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
 class CpuKernel(Body):
     """Releases the GIL, for the job's own threads: Numba's survive neither forks nor threads."""
 
@@ -142,10 +148,13 @@ class CpuKernel(Body):
 
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         options |= self.options
+        function = self._for_cpu()
+        # Numba's cache watches only the kernel's own file, but its entries go by this name.
+        function.__qualname__ += f"_{_sources_digest():08x}"
         try:
-            return numba.njit(cache=True, **options)(self._for_cpu())
+            return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # no cache folder is writable
-            return numba.njit(**options)(self._for_cpu())
+            return numba.njit(**options)(function)
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)

@@ -7,6 +7,7 @@ import numpy as np
 from .._runtime.backend import HOST, Array, Place, dtype_of
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
+from .dense import lies_by_column
 from .jit import (
     VECTORS,
     add_product,
@@ -53,7 +54,7 @@ def multiply_panel(
     for columns in (*slices(rows.start, min(max(width, 128), 8192)), rows):
         tile = panel[:, columns]
         # CuPy writes by rows, and would read a tile that lies by columns against the grain.
-        if by_column := place.is_gpu and tile.strides[0] < tile.strides[1]:
+        if by_column := lies_by_column(tile, place):
             tile = tile.T
         S = squared.on(place.xp)(tile, shift) if shift else tile * tile
         S = S.T if by_column else S

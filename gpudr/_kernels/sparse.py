@@ -1,4 +1,4 @@
-"""Products of a CSR matrix with a few vectors. Fused, two cost as much as one."""
+"""Parts of a CSR matrix, and its products with a few vectors. Fused, two cost as much as one."""
 
 from functools import reduce
 from typing import Any
@@ -24,6 +24,16 @@ def row_view(X: Any, rows: slice) -> Any:
     return view
 
 
+def row_of(X: Any) -> np.ndarray:
+    """The row of each entry."""
+    return np.arange(X.shape[0]).repeat(X.indptr[1:] - X.indptr[:-1])
+
+
+def unsigned(X: Any) -> list[np.ndarray]:
+    """Its index arrays for a kernel. Unsigned, they spare Numba's test for negative ones."""
+    return [readonly(a).view(f"u{a.itemsize}") for a in (X.indptr, X.indices)]
+
+
 def times(X: Any, V: np.ndarray) -> np.ndarray:
     """X V. SciPy takes as long for one to four vectors together as for three one by one."""
     if V.ndim == 2 and 0 < V.shape[1] <= 3:
@@ -38,9 +48,7 @@ class Products:
         (self.n, self.d), self.X, self.T = X.shape, X, X.T
         count = 1 << max(0, min(4, (X.nnz // max(_PART, 8 * self.d)).bit_length() - 1))
         self.parts, self.fused = slices(self.n, -(-self.n // count)), form(HOST, 2 * X.nnz) == "cpu"
-        # Unsigned indices spare Numba's test for negative ones.
-        unsigned = [readonly(a).view(f"u{a.itemsize}") for a in (X.indptr, X.indices)]
-        self.arrays = *unsigned, readonly(X.data)
+        self.arrays = *unsigned(X), readonly(X.data)
 
     def rows(self, V: np.ndarray) -> np.ndarray:
         """X v for each v."""
