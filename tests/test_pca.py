@@ -209,11 +209,12 @@ def test_float32_data_of_exactly_low_rank(xp, seed):
     assert_close(axes @ axes.T, np.eye(10), 1e-5)
 
 
-@pytest.mark.parametrize("shape", [(500, 420), (420, 500)])
+@pytest.mark.parametrize("shape", [(700, 600), (600, 700)])
 @pytest.mark.parametrize("dominant", [1, 1e3, 1e7])
 def test_few_axes_of_a_large_square_matrix(xp, shape, dominant):
     X = np.random.default_rng(0).normal(size=shape)
     X[:, 3] *= dominant
+    X[:, 5:7] *= [10, 8]
     ours, theirs = PCA(2).fit(xp(X)), decomposition.PCA(2, svd_solver="full").fit(X)
     np.testing.assert_allclose(xp.back(ours.explained_variance_), theirs.explained_variance_, 1e-9)
     assert_close(ours.components_, theirs.components_)

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._kernels import folds
+from .._kernels.dense import sqrt_in_place
 from .._kernels.sparse import row_of, row_view
 from .._kernels.sparse_folds import SparsePoints
-from .._runtime.backend import HOST, Array, Place, dtype_of, to_host
+from .._runtime.backend import HOST, Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length, fits
 from .distances import in_units, largest, unit_for
@@ -125,9 +126,9 @@ class Cloud:
 
         It may overwrite `raw`: fresh memory costs more than the arithmetic.
         """
-        name, xp = self.metric.name, HOST.xp if isinstance(raw, np.ndarray) else self.place.xp
+        name, xp = self.metric.name, place_of(raw).xp
         if name == "euclidean" and self.metric.native:
-            raw = np.sqrt(raw, out=raw) if xp is np else xp.sqrt(raw)
+            raw = sqrt_in_place(raw)
         elif name in ("cosine", "correlation") and self.metric.native:
             raw /= 2
         elif name == "haversine":

@@ -1,8 +1,8 @@
 """The largest eigenpairs of a positive operator whose products cost by the vector, on the host.
 
-`eigen.largest` spends vectors to save passes. A sparse product is the other way round, and then
-the narrowest Krylov space is the cheapest. Two vectors are the fewest that show whether an
-eigenvalue is repeated: from one, its other copies would be missed.
+`eigen.largest` spends vectors to save passes. With a sparse matrix, or one in cache, it is the
+other way round, and the narrowest Krylov space is the cheapest. Two vectors are the fewest that
+show whether an eigenvalue is repeated: from one, its other copies would be missed.
 """
 
 import math
@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._runtime.parameters import Seed
 from . import eigen
 
 _BAND = 2
@@ -21,7 +22,7 @@ def largest(
     n: int,
     k: int,
     steps: int,
-    rng: np.random.Generator,
+    seed: Seed,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Band Lanczos with thick restarts. `product` takes and returns vectors as rows.
 
@@ -30,7 +31,7 @@ def largest(
     """
     room = min(n - 2 * _BAND, max(3 * k, k + 40))
     Q, H = np.empty((room + 2 * _BAND, n)), np.zeros((room + 2 * _BAND, room + _BAND))
-    Q[:_BAND] = np.linalg.qr(rng.standard_normal((n, _BAND)))[0].T
+    Q[:_BAND] = np.linalg.qr(np.random.default_rng(seed).standard_normal((n, _BAND)))[0].T
     m, recent, due = 0, 0, 2 * k + 4 * _BAND  # H holds the products of the first m rows of Q
     for _ in range(min(steps, eigen.MAX_PRODUCTS * (k + 8))):
         for w in product(Q[m : m + _BAND]):

@@ -7,13 +7,11 @@ each route looks at the data again for those, and is then as accurate as an SVD.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from .._kernels import sparse
-from .._kernels.dense import largest_eigenpairs
+from .._kernels.dense import largest_eigenpairs, products_per_solve
 from .._runtime.backend import Array, Place, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input
@@ -21,59 +19,12 @@ from .._runtime.job import threaded_blas
 from .._runtime.memory import block_length, fits, require_if_large
 from .._runtime.parameters import Seed
 from . import eigen, lanczos
+from .axes import EPS, Axes
 from .centring import Shifted, shifted
 from .distances import largest
 
 _WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
 _DOUBLE = np.dtype(np.float64)
-_EPS = float(np.finfo(_DOUBLE).eps)
-
-
-@dataclass
-class Axes:
-    """The mean is ``shift + unit * rest``, and sums of squares are in that `unit`."""
-
-    n: int
-    shift: np.ndarray
-    unit: float
-    rest: np.ndarray
-    column_squares: np.ndarray
-    squares: np.ndarray  # along each axis, falling
-    vectors: Array  # (d, len(squares)), float64
-    scatter: Array = None  # if it was formed, and the axes are not all there
-
-    @property
-    def complete(self) -> bool:
-        return len(self.squares) >= min(self.n, len(self.rest))
-
-    @cached_property
-    def total(self) -> float:
-        return float(self.column_squares.sum())
-
-    @property
-    def spread(self) -> np.ndarray:
-        return np.sqrt(self.column_squares / self.n) * self.unit
-
-    def mean(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """The mean in `dtype`, and what that leaves out."""
-        rest = self.rest * self.unit
-        mean = (self.shift + rest).astype(dtype, copy=False)
-        return mean, np.subtract(self.shift, mean, dtype=np.float64) + rest
-
-    def cleaned(self, k: int, dtype: np.dtype, place: Place) -> tuple[np.ndarray, Array]:
-        """All sums of squares, zero where they are the data's rounding, and `k` oriented axes."""
-        eps, squares, vectors = float(np.finfo(dtype).eps), self.squares, self.vectors
-        n, varies = self.n, self.column_squares > 0
-        mean = self.shift * varies / self.unit + self.rest
-        floor = (16 * _EPS) ** 2 * (self.total + n * (self.rest @ self.rest))
-        if squares[-1] <= eps * eps * (64 * self.total + n * (mean @ mean)) + floor:
-            rounding = (8 * eps) ** 2 * self.column_squares + n * (eps / 2 * mean * varies) ** 2
-            noise = to_host(place.put(rounding) @ vectors**2) + floor
-            squares = np.where(squares > noise, squares, 0.0)
-        if np.count_nonzero(squares[1:] > squares[:-1]):
-            order = np.argsort(-squares, kind="stable")
-            squares, vectors = squares[order], place.take(vectors, order, axis=1)
-        return squares, eigen.oriented(vectors, squares, k, 0.0, dtype, place)
 
 
 class _NotFiniteError(Exception):
@@ -102,17 +53,22 @@ def principal_axes(data: Input, k: int, place: Place, seed: Seed) -> Axes:
 
 
 def _route(Z: Shifted, k: int, seed: Seed) -> Axes:
-    side = min(Z.n, Z.d)
+    side, other = sorted((Z.n, Z.d))
     few = side > 6 * (k + 16)
-    # Rough operations: of forming and solving the square matrix, and of some dozens of products.
-    entries = Z.X.nnz if Z.sparse else Z.n * Z.d
-    square = entries**2 / max(Z.n, Z.d) + side**3 / 2 if Z.sparse else entries * side
-    if Z.sparse and side > 8 * k + 50:  # rough nanoseconds, since small calls matter here
-        at_once = 3 * entries**2 / max(Z.n, Z.d) + side * side * (15 + side / 10)
-        steps = at_once / (entries + 25_000 + side * k / 2)  # that take as long
-        if steps > 10 + 3 * k and (axes := _by_lanczos(Z, k, seed, int(4 * steps))):
+    if Z.sparse:
+        # Rough nanoseconds: to form and solve the square matrix, and for one step of Lanczos.
+        at_once = 3 * Z.X.nnz**2 / other + side * side * (15 + side / 10)
+        steps = int(at_once / (Z.X.nnz + 25_000 + side * k / 2))
+        if (
+            side > 8 * k + 50
+            and steps > 10 + 3 * k
+            and (axes := _by_lanczos(Z, k, seed, 4 * steps))
+        ):
             return axes
-    if few and (square > 100 * entries * (k + 16) + 1e7 or not fits(32 * side * side, Z.place)):
+        costly = steps > 50 * (k + 16)
+    else:
+        costly = side > 100 * (k + 16)
+    if few and (costly or not fits(32 * side * side, Z.place)):
         return _by_products(Z, k, seed)
     job = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
     require_if_large(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
@@ -144,16 +100,11 @@ def _weak(top: float, diagonal: np.ndarray, Z: Shifted) -> float:
 
 
 def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
-    """At least `k` eigenpairs and one more; all, if the last wanted one is one of several equal."""
-    n, block = A.shape[0], k + 8
-    if n > 40 * block:
-        start = place.put(np.random.default_rng(0).standard_normal((n, block)))
-        found = eigen.largest(
-            lambda V: A @ V, start, k or 1, block, _DOUBLE, place, tolerance=1e-10
-        )
-        values, vectors = found.values[: found.vectors.shape[1]], found.vectors
-    else:
-        values, vectors = largest_eigenpairs(A, min(k + 1, n), place)
+    """At least `k` eigenpairs; all, if the last wanted one is one of several equal."""
+    n, steps = A.shape[0], products_per_solve(A.shape[0], place) // 3
+    if 0 < k < (steps - 10) / 3 and (found := lanczos.largest(lambda V: V @ A, n, k, steps, 0)):
+        return np.maximum(found[0], 0), found[1]
+    values, vectors = largest_eigenpairs(A, min(k + 1, n), place)
     values = np.maximum(to_host(values), 0)
     if 0 < k < len(values) < n and values[k] >= (1 - 1e-5) * values[k - 1]:
         return _top(A, n, place)
@@ -188,7 +139,7 @@ def _magnified(
     place, xp = Z.place, Z.place.xp
     while (
         strong := int(np.count_nonzero(values >= weak))
-    ) < Z.d and weak > _WEAK * _EPS**2 * values[0]:
+    ) < Z.d and weak > _WEAK * EPS**2 * values[0]:
         S, W = V[:, :strong], V[:, strong:]
 
         def moments(block: Array, W: Array = W) -> list[Array]:
@@ -260,7 +211,7 @@ def _by_lanczos(Z: Shifted, k: int, seed: Seed, steps: int) -> Axes | None:
             return centred(products.rows(products.columns(centred(V))))
         return products.columns(centred(products.rows(V)))
 
-    found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), steps, np.random.default_rng(seed))
+    found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), steps, seed)
     if found is None or found[0][-1] < _WEAK * found[0][0]:
         return None
     values, V = found
@@ -273,7 +224,7 @@ def _by_products(Z: Shifted, k: int, seed: Seed) -> Axes:
     place, xp = Z.place, Z.place.xp
     rest, axes = _column_pass(Z)
     values, found, rng = np.empty(0), place.zeros((Z.d, 0)), np.random.default_rng(seed)
-    dtype, nothing = _DOUBLE if Z.sparse else Z.dtype, 1e3 * _EPS**2
+    dtype, nothing = _DOUBLE if Z.sparse else Z.dtype, 1e3 * EPS**2
 
     def outside(V: Array) -> Array:
         return V - found @ (found.T @ V) if len(values) else V

@@ -8,8 +8,9 @@ import numpy as np
 from .._runtime.backend import HOST, Array, Place, to_host
 from .._runtime.inputs import Input
 from .._runtime.job import job, threaded_blas
+from .axes import Axes
 from .distances import largest, unit_for
-from .principal import Axes, principal_axes, work
+from .principal import principal_axes, work
 
 
 @dataclass

@@ -84,10 +84,8 @@ class ClassicalMDS(ProximityEstimator):
         check_choice("correction", self.correction, CORRECTIONS)
         given, rng = read_given(X, self.metric, self.metric_params), generator(self.random_state)
         data, n = given.data, given.n
-        count, euclidean = (
-            landmark_count(self.n_landmarks, n, k),
-            given.metric == Metric("euclidean"),
-        )
+        count = landmark_count(self.n_landmarks, n, k)
+        euclidean = given.metric == Metric("euclidean")
         operations = work(data) if euclidean else n * (count or n) * (30 + given.pair_cost)
         with self._job(data.home, operations, given.host_bound) as place:
             source, model, cache = self._source(given, place)
@@ -99,14 +97,10 @@ class ClassicalMDS(ProximityEstimator):
                 warn_if_lacking(scaling)
                 Y, values, shares = scaling.embedding, scaling.eigenvalues, scaling.shares
                 constant = additive_constant(scaling.gower.squares)
-                model |= {
-                    "gower": scaling.gower.state(),
-                    "landmarks": landmarks and landmarks.index,
-                }
-                model["fit"] = (
-                    None if scaling.spectrum is None else goodness_of_fit(scaling.spectrum, k)
-                )
-                model["shares"] = shares
+                spectrum = scaling.spectrum
+                model["fit"] = None if spectrum is None else goodness_of_fit(spectrum, k)
+                model["gower"], model["shares"] = scaling.gower.state(), shares
+                model["landmarks"] = landmarks.index if landmarks else None
             self._commit_embedding(
                 X,
                 given,
@@ -119,10 +113,6 @@ class ClassicalMDS(ProximityEstimator):
                 additive_constant_=constant,
             )
         return self
-
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit, and return `embedding_`."""
-        return self._output(self.fit(X)._kind, self.embedding_)
 
     def transform(self, X: Any) -> Array:
         """Place new points by Gower's formula.

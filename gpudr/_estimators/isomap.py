@@ -172,10 +172,6 @@ class Isomap(ProximityEstimator):
             )
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit, and return `embedding_`."""
-        return self._output(self.fit(X)._kind, self.embedding_)
-
     def transform(self, X: Any) -> Array:
         """Place new points by their geodesics, which enter the graph at their neighbours.
 

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from .._algorithms import summaries
+from .._algorithms.axes import Axes
 from .._algorithms.centring import Shifted
 from .._algorithms.dimension import most_likely_rank
 from .._algorithms.gaussian import Gaussian
-from .._algorithms.principal import Axes, principal_axes, work
+from .._algorithms.principal import principal_axes, work
 from .._algorithms.projection import project
 from .._runtime.backend import HOST, Array, Place
 from .._runtime.inputs import Input, read, read_points

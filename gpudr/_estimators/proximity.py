@@ -29,6 +29,10 @@ class ProximityEstimator(Estimator):
     n_components: int
     embedding_: Array
 
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return `embedding_`."""
+        return self._output(self.fit(X)._kind, self.embedding_)
+
     def _source(
         self, given: Given, place: Place, missing: bool = False
     ) -> tuple[Distances, dict[str, Any], dict[Any, Any]]:

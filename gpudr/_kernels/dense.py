@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .._runtime.backend import Array, Place
+from .._runtime.backend import Array, Place, place_of
 from .._runtime.job import threaded_blas
 from .._runtime.threads import blas_threads
 
@@ -25,6 +25,15 @@ def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array
                 return values[::-1], vectors[:, ::-1]
         values, vectors = place.xp.linalg.eigh(A)
     return values[::-1], vectors[:, ::-1]
+
+
+def products_per_solve(n: int, place: Place) -> int:
+    """Products with two vectors, in NumPy, that take as long as `largest_eigenpairs`."""
+    return min(n // 8, 60) if place.is_host else 0
+
+
+def sqrt_in_place(A: Array) -> Array:
+    return np.sqrt(A, out=A) if isinstance(A, np.ndarray) else place_of(A).xp.sqrt(A)
 
 
 def lies_by_column(A: Array, place: Place) -> bool:
