@@ -1,6 +1,7 @@
 """Every feature through every interface, on data that nothing was tuned on, beside the best peer.
 
 Prints one row for each job and size. With --table, prints the summary that the docs hold.
+With --kind, every dense input is float32, a pandas frame or a PyTorch tensor.
 A job is a name and a function that prepares the calls: ours, scikit-learn's and SciPy's.
 """
 
@@ -34,6 +35,7 @@ def as_torch(X):
 
 
 KINDS = {"float32": lambda X: X.astype(np.float32), "pandas": pd.DataFrame, "torch": as_torch}
+everywhere = None  # the kind that --kind gives to every dense input
 
 
 def pair(name, **options):
@@ -47,7 +49,9 @@ def pair(name, **options):
 
 def made(X):
     """Large inputs are given as functions, so that only one exists at a time."""
-    return X() if callable(X) else X
+    X = X() if callable(X) else X
+    is_table = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == np.float64
+    return KINDS[everywhere](X) if everywhere and is_table else X
 
 
 def fitting(name, X, method="fit_transform", peer=True, **options):
@@ -59,7 +63,7 @@ def fitting(name, X, method="fit_transform", peer=True, **options):
 def using(name, X, method, *rows, **options):
     models = [model for model in pair(name, **options) if hasattr(model, method)]
     models = models if name == "PCA" or X.shape[0] < LARGE else models[:1]
-    return [partial(getattr(model.fit(X), method), *map(made, rows)) for model in models]
+    return [partial(getattr(model.fit(made(X)), method), *map(made, rows)) for model in models]
 
 
 def alone(model, X, **fit):
@@ -239,13 +243,16 @@ def cell(ours, scikit_learn=None, scipy=None):
 
 if __name__ == "__main__":
     sizes = {"type": int, "nargs": "+", "default": [150, 500, 2000, 20_000]}
-    args = arguments(__doc__, ("--sizes", sizes), ("--table", {"action": "store_true"}))
+    flag, kind = {"action": "store_true"}, {"choices": KINDS}
+    args = arguments(__doc__, ("--sizes", sizes), ("--table", flag), ("--kind", kind))
+    everywhere = args.kind
     print(versions())
     header("job", "n", "gpudr", "best peer", "ratio", "peak memory")
     cells = collections.defaultdict(dict)
     for n in args.sizes:
         for name, prepare in jobs(n):
-            if any(part in name for part in args.only.split("|")):
+            again = everywhere and name.endswith(tuple(KINDS))
+            if any(part in name for part in args.only.split("|")) and not again:
                 prepared, start = prepare(), time.perf_counter()
                 size = f"{peak(prepared[0]) / 1e6:.3g} MB"  # also compiles whatever it needs
                 first = time.perf_counter() - start

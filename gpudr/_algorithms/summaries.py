@@ -41,7 +41,7 @@ def summarise(data: Input, backend: str | None) -> Summary | None:
     if n == 0:
         return None
     with job(backend, data.home, work(data), host_bound=data.sparse) as place:
-        if n > d:
+        if n > 3 * d:  # fewer rows are as quick to use as their own factor
             return from_state(state_of(principal_axes(data, d, place, 0)))
         data.check_finite()
         X = HOST.put(data.values.toarray() if data.sparse else data.values, np.float64)

@@ -12,13 +12,14 @@ from .._runtime.memory import block_length, require
 from .jit import ROW_BYTES, cpu_kernel, form, load, store
 from .relax import relaxed
 from .seeds import Seeds
+from .sparse import row_of, row_view
 
 
 def _direct(graph: Any, rows: slice) -> np.ndarray:
     """The lengths of the paths of one edge or none."""
-    edges = graph[rows].tocoo()
+    edges = row_view(graph, rows)
     block = np.full(edges.shape, np.inf, graph.dtype)
-    block[edges.row, edges.col] = edges.data
+    block[row_of(edges), edges.indices] = edges.data
     np.fill_diagonal(block[:, rows], 0)
     return block
 
@@ -68,6 +69,7 @@ def _shorten_cpu(
                 store(D, i * n + left, best)
 
 
+@np.errstate(invalid="ignore")  # BLAS may multiply infinity by its own padding
 def eliminate(graph: Any) -> np.ndarray:
     """Gaussian elimination with (min, +) for (+, x), for a small undirected graph on the host.
 
@@ -77,15 +79,24 @@ def eliminate(graph: Any) -> np.ndarray:
     n = graph.shape[0]
     D = _direct(graph, slice(0, n))
     ends = np.maximum.accumulate(n - np.isfinite(D)[:, ::-1].argmax(axis=1)).tolist()
-    for v, end in enumerate(ends):
-        ways, band = D[v, v + 1 : end], D[v + 1 : end, v + 1 : end]
-        np.minimum(band, ways + ways[:, None], out=band)
+    for run in slices(n, 16):
+        # NumPy is several times quicker on whole rows of a copy, and at w + w' as a product.
+        span = slice(run.start, ends[run.stop - 1])
+        window = D[span, span].copy()
+        factors = np.ones((3, len(window)), D.dtype)
+        for v in range(run.stop - run.start):
+            factors[1], later = window[v], window[v + 1 :]
+            np.minimum(later, factors[:2, v + 1 :].T @ factors[1:], out=later)
+        D[span, span] = window
     for v in range(n - 2, -1, -1):
-        ways = D[v, v + 1 : ends[v]]
-        if len(near := (ways < np.inf).nonzero()[0]):
-            rows = D[near + (v + 1), v + 1 :]
-            rows += ways[near, None]
-            D[v, v + 1 :] = D[v + 1 :, v] = rows.min(axis=0)
+        ways, rows = D[v, v + 1 : ends[v], None], D[v + 1 : ends[v], v + 1 :]
+        if rows.size < 8000:  # too few to repay leaving out those that have no way
+            rows = rows + ways
+        else:
+            near = (ways < np.inf).nonzero()[0]
+            rows = rows[near]
+            rows += ways[near]
+        D[v + 1 :, v] = np.minimum.reduce(rows, out=D[v, v + 1 :], initial=np.inf)
     return D
 
 
