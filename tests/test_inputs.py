@@ -1,5 +1,7 @@
 """Data as people hold it gives the result of a clean array, or a message that names the cause."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -188,3 +190,14 @@ def test_an_unusable_backend_is_never_replaced(method):
         pytest.skip("a GPU is usable")
     with pytest.raises(RuntimeError, match=r"backend='cupy' cannot run: CuPy .* backend='numpy'"):
         make(method, backend="cupy").fit(X)
+
+
+def test_a_tensor_result_is_not_copied():
+    torch = pytest.importorskip("torch")
+    X = torch.from_numpy(cloud(700))
+    tracemalloc.start()
+    with gpudr.config_context(backend="numpy", memory_limit="5MB"):
+        D = gpudr.pairwise_distances(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * D.numel() * 8

@@ -37,9 +37,8 @@ class Points(Distances):
         # A block reads all the points, so it must be tall enough to use each many times.
         tall = min(self.X.shape[1], 256) * self.n * self.dtype.itemsize
         place, row = self.cloud.place, self.n * self.dtype.itemsize
-        return even_length(
-            self.n, block_length(place, row, min(max(tall, 1 << 22), 1 << 26)), place
-        )
+        longest = block_length(place, row, min(max(tall, 1 << 22), 1 << 26))
+        return even_length(self.n, longest, place)
 
     def rows(self, index: Any) -> Array:
         return self.place.put(measure(self.cloud, index, self.cloud, slice(0, self.n)))

@@ -184,9 +184,11 @@ def _through_dlpack(X: Any, name: str) -> Input:
     home = place_of(view)
 
     def wrap(result: Array) -> Array:
-        # A fresh copy: DLPack refuses read-only arrays, and JAX refuses strided ones.
+        # DLPack refuses read-only arrays, JAX strided ones, and PyTorch reversed ones.
+        plain = result.flags.c_contiguous and min(result.strides) > 0
+        writeable = home.is_gpu or result.flags.writeable
         with home.current():
-            return library.from_dlpack(result.copy())
+            return library.from_dlpack(result if plain and writeable else result.copy())
 
     return Input(view, name, home, wrap)
 
