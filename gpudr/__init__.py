@@ -8,7 +8,7 @@ from ._estimators.pca import PCA
 from ._functions import pairwise_distances, shortest_path
 from ._runtime.config import config_context, get_config, set_config
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MDS",
