@@ -174,7 +174,7 @@ class PCA(Estimator):
         self._needed_axes(np.inf, d)
         summarise: Callable[[Input], Any] = partial(summaries.summarise, backend=self.backend)
         added = reduce_rows(data, summarise, summaries.merge) if data.lazy else summarise(data)
-        with self._job(data.home, d**3) as place:
+        with self._job(data.home, 10 * d**3) as place:
             summary: Any = summaries.merge(before, added)
             if whole:
                 self._needed_axes(summary.n, d)

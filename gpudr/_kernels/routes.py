@@ -30,6 +30,7 @@ class Plan:
     order: np.ndarray  # the old number of each vertex
     graph: Any = None  # renumbered
     hierarchy: Hierarchy | None = None
+    directed: bool = False
 
     def in_float64(self) -> "Plan":
         if self.hierarchy is None:
@@ -81,8 +82,8 @@ def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
     elif method == "elimination" or (method == "D" and not directed and form(HOST, n * n) == "cpu"):
         order = reverse_cuthill_mckee(graph, symmetric_mode=True)
     else:
-        return Plan(method, np.arange(n), graph)
-    return Plan(method, order, _renumbered(graph, order))
+        return Plan(method, np.arange(n), graph, directed=directed)
+    return Plan(method, order, _renumbered(graph, order), directed=directed)
 
 
 def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
@@ -93,7 +94,9 @@ def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
         return Engine(lambda seeds, count: through(seeds, table, place), batch, place, table)
     if plan.method == "D":
         search = Search(plan.graph)
-        batch = block_length(HOST, n * dtype.itemsize, 1 << (18 if search.fused else 23))
+        # Small, so that threads can share a few landmarks; but a directed search may end at once.
+        size = 1 << (23 if not search.fused else 21 if plan.directed else 18)
+        batch = block_length(HOST, n * dtype.itemsize, size)
         return Engine(search.distances, batch, HOST, reuses=search.fused and place.is_host)
     kind = form(place, n * n)
     if kind == "gpu":
