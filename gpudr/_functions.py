@@ -58,7 +58,7 @@ def pairwise_distances(
         each.check_finite()
     dtype = np.result_type(data.dtype, other.dtype)
     size, work = m * n * dtype.itemsize, m * n * parsed.pair_cost(other.values)
-    host_bound = other.sparse or not parsed.native
+    host_bound = parsed.host_bound(other.values)
     with job(backend, data.home, work, n_jobs, host_bound=host_bound, result_bytes=size) as place:
         what = f"A {m:,} x {n:,} matrix of distances"
         require(size, place, what, "Compute it for some rows of X at a time")

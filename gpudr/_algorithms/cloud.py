@@ -114,12 +114,8 @@ class Cloud:
 
     def columns(self, index: Any) -> Array:
         """Some of the points as dense columns."""
-        return densified(self.rows(self.points, index), self.place, None).T
-
-    def rows(self, X: Array, index: Any) -> Array:
-        if not self.sparse:
-            return self.place.take(X, index)
-        return row_view(X, index) if isinstance(index, slice) else X[index]
+        take = row_view if self.sparse else self.place.take
+        return densified(take(self.points, index), self.place, None).T
 
     def true_distances(self, raw: Array) -> Array:
         """From squared distances of prepared points, or from the root of another metric's fold.

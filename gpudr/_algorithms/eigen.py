@@ -56,15 +56,15 @@ def largest(
     place: Place,
     scale: float = 0.0,
     only_positive: bool = False,
-    tolerance: float | None = None,
+    tolerance: float = 0.0,
 ) -> Eigenpairs:
     """Block Krylov with thick restarts, from the span of `start`, until `k` residuals are small.
 
     Products are accurate to `dtype`, relative to the operator's norm or to `scale` if that is
     larger. With `only_positive`, it also stops once the largest eigenvalue is clearly negative.
-    `tolerance` is the error allowed in a vector.
+    A `tolerance` allows the vectors more error than usual.
     """
-    tolerance = (tolerance or 1e-7) if dtype == np.float64 else max(tolerance or 0, 5e-5)
+    tolerance = max(tolerance, 1e-7 if dtype == np.float64 else 5e-5)
     longest = max(6 * block, 96)
     space = _Space(product, start, longest + block, place)
     for products in range(1, MAX_PRODUCTS + 1):

@@ -24,7 +24,7 @@ class Given:
 
     @property
     def host_bound(self) -> bool:
-        return self.metric is not None and (self.data.sparse or not self.metric.native)
+        return self.metric is not None and self.metric.host_bound(self.data.values)
 
     def source(self, place: Place, missing: bool = False) -> Distances:
         if self.metric is None:

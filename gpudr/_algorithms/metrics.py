@@ -38,6 +38,10 @@ class Metric:
     def euclidean_order(self) -> bool:
         return self.native and self.name in _EUCLIDEAN
 
+    def host_bound(self, X: Array) -> bool:
+        """Whether distances among rows like these are mostly the host's work, on any backend."""
+        return sp.issparse(X) or not self.native
+
     def pair_cost(self, X: Array) -> float:
         """Operations for one distance among rows like these. BLAS does many in the time of one."""
         d = X.nnz / X.shape[0] if sp.issparse(X) and self.native else X.shape[1]

@@ -118,13 +118,12 @@ def _by_scatter(Z: Shifted, k: int) -> Axes:
     axes = _moments(Z, sums, diagonal)
     C -= sums[:, None] * rest
     values, V = _top(C, k, place)
-    found, weak = axes(values, V), _weak(values[0], diagonal, Z)
     # A column that is constant has an axis with no variance, and needs no second look.
-    rank = int(np.count_nonzero(diagonal))
+    weak, rank = _weak(values[0], diagonal, Z), int(np.count_nonzero(diagonal))
     values[rank:] = 0
-    if (min(k, rank) and values[min(k, rank) - 1] < weak) or (
-        k < rank and found.total - values[:k].sum() < weak
-    ):
+    found, wanted = axes(values, V), min(k, rank)
+    left = found.total - values[:k].sum()
+    if (wanted and values[wanted - 1] < weak) or (k < rank and left < weak):
         if len(values) < Z.d:
             values, V = _top(C, Z.d, place)
         return axes(*_magnified(Z, rest, values, V, weak))

@@ -38,9 +38,8 @@ class Scan:
 
     def condensed(self) -> str:
         def top(part: slice) -> float:
-            return self._check(self.home.put(self.data.values[part], self.data.dtype), part.start)[
-                1
-            ]
+            entries = self.home.put(self.data.values[part], self.data.dtype)
+            return self._check(entries, part.start)[1]
 
         parts = slices(self.data.shape[0], block_length(self.home, 8, 1 << 20))
         self.top = max(each(top, parts, self.home, "checking"))

@@ -9,8 +9,8 @@ from .._runtime.backend import Array, Place, dtype_of
 from .._runtime.blocks import each, slices, stack
 from .._runtime.job import progress
 from .._runtime.memory import block_length, require
-from .jit import ROW_BYTES, cpu_kernel, form, load, store
-from .relax import relaxed
+from .jit import cpu_kernel, form, load, store
+from .relax import lane_count, relaxed
 from .seeds import Seeds
 from .sparse import row_of, row_view
 
@@ -28,7 +28,7 @@ def floyd_warshall(graph: Any, place: Place) -> Array:
     """A block of rows stays in cache while a block of pivots passes over it."""
     n, xp, size = graph.shape[0], place.xp, graph.dtype.itemsize
     require(n * n * size, place, f"Floyd-Warshall on {n:,} points", "Use the method 'auto'")
-    lanes = ROW_BYTES // size
+    lanes = lane_count(graph.dtype)
     fused = form(place, n * n) == "cpu" and n >= lanes
     height = -(-n // 4) if fused else block_length(place, n * size, 1 << 18)
     D = stack(

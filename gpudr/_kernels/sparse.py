@@ -13,8 +13,10 @@ from .jit import cpu_kernel, form, readonly
 _PART = 400_000  # entries that repay a thread's hand-over
 
 
-def row_view(X: Any, rows: slice) -> Any:
-    """``X[rows]`` without the copy that SciPy's indexing and constructor both make."""
+def row_view(X: Any, rows: slice | np.ndarray) -> Any:
+    """``X[rows]``; for a slice, without the copy that SciPy's indexing and constructor make."""
+    if not isinstance(rows, slice):
+        return X[rows]
     if rows == slice(0, X.shape[0]):
         return X
     view, ends = sp.csr_array((rows.stop - rows.start, X.shape[1])), X.indptr[rows.start :]

@@ -38,7 +38,7 @@ class SparsePoints:
 
     def fold(self, rows: Any, other: "SparsePoints", columns: slice) -> np.ndarray:
         """From some of these points to a run of the others."""
-        A = row_view(self.X, rows) if isinstance(rows, slice) else self.X[rows]
+        A = row_view(self.X, rows)
         out, whole = self.alone[rows, None] + other.alone[columns], slice(0, len(other.alone))
         if form(HOST, len(self.alone) * len(other.alone)) == "cpu":
             operands = *unsigned(A), readonly(A.data), *unsigned(B := other.by_column)
@@ -79,11 +79,8 @@ def _subtract_cpu(
 ) -> None:
     for i in range(len(out)):
         for e in range(first[i], first[i + 1]):
-            a, lo, hi = (
-                values[e],
-                np.int64(their_first[axes[e]]),
-                np.int64(their_first[np.int64(axes[e]) + 1]),
-            )
+            a, axis = values[e], np.int64(axes[e])
+            lo, hi = np.int64(their_first[axis]), np.int64(their_first[axis + 1])
             top = hi
             while start > 0 and lo < top:  # by bisection, the first point of the run
                 middle = (lo + top) // 2
