@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 
 import gpudr
 from gpudr._algorithms import scaling
-from gpudr._runtime import backend, job, memory, threads
+from gpudr._runtime import backend, job, threads
 
 PACKAGE = Path(gpudr.__file__).parent
 
@@ -73,16 +73,6 @@ def test_the_flag_beats_the_context_beats_the_environment(xp, monkeypatch):
 def test_small_host_jobs_never_look_for_a_gpu(monkeypatch):
     monkeypatch.setattr(backend, "gpu_problem", lambda: pytest.fail("it looked"))
     assert gpudr.Isomap(backend="auto").fit(cloud()).backend_ == "numpy"
-
-
-def test_a_containers_limit_counts(tmp_path):
-    for name, text in {
-        "max": "5000\n",
-        "current": "3000\n",
-        "stat": "anon 9\ninactive_file 500\n",
-    }.items():
-        (tmp_path / f"memory.{name}").write_text(text)
-    assert memory._free_host(tmp_path) == 2500
 
 
 def test_importing_and_small_jobs_load_nothing_heavy():

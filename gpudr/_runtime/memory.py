@@ -4,28 +4,17 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import Any
-
-import psutil
 
 from .backend import Array, Place
 from .config import setting
+from .host_memory import free_host
 
-_CGROUPS = (  # limit, use, and the reclaimable part of the use: versions 2 and 1
-    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_inactive_file",
-    ),
-)
 _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
 
 
 def memory_limit(place: Place) -> int:
-    return setting("memory_limit") or (_free_gpu(place) if place.is_gpu else _free_host()) // 2
+    return setting("memory_limit") or (_free_gpu(place) if place.is_gpu else free_host()) // 2
 
 
 def fits(size: float, place: Place) -> bool:
@@ -98,20 +87,6 @@ def _text(size: float) -> str:
         if size >= unit:
             return f"{size / unit:.3g} {name}"
     return f"{size:.0f} bytes"
-
-
-def _free_host(root: Path = Path("/sys/fs/cgroup")) -> int:
-    free = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        process = psutil.Process()
-        cap = process.rlimit(psutil.RLIMIT_AS)[0]
-        if cap != psutil.RLIM_INFINITY:
-            free.append(cap - process.memory_info().vms)
-    for limit, use, stat, cache in _CGROUPS:
-        if (root / limit).exists() and (text := (root / limit).read_text().strip()).isdigit():
-            counts = dict(line.split() for line in (root / stat).read_text().splitlines())
-            free.append(int(text) - int((root / use).read_text()) + int(counts.get(cache, 0)))
-    return max(0, min(free))
 
 
 def _free_gpu(place: Place) -> int:
