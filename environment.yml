@@ -12,6 +12,7 @@ dependencies:
   - distributed
   - joblib
   - jupyterlab
+  - llvmlite>=0.44
   - matplotlib-base
   - numba>=0.61
   - numpy>=2.0
@@ -19,7 +20,7 @@ dependencies:
   - psutil
   - scikit-learn>=1.6
   - scipy>=1.15
-  - threadpoolctl
+  - threadpoolctl>=3.5
   - tqdm
   - pip
   - pip:

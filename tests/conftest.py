@@ -56,11 +56,41 @@ def cupy_or_skip():
     return cupy
 
 
-@pytest.fixture(params=["numpy", "numba", "strict", "cupy"])
+@pytest.fixture
+def cupy():
+    """The module. A test that takes it, also through another fixture, gets the `cupy` marker."""
+    return cupy_or_skip()
+
+
+@pytest.fixture
+def gpu(cupy):
+    """CuPy on the last device. With several, that is not the current one, and work must follow."""
+
+    def upload(values):
+        with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1):
+            return cupy.asarray(values)
+
+    return Backend("cupy", upload)
+
+
+@pytest.fixture
+def counters(cupy):
+    """What the emulator counts: see its README."""
+    return pytest.importorskip("gpu_emulator.counters", reason="only the emulator has counters")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cupy" in item.fixturenames:
+            item.add_marker("cupy")
+
+
+@pytest.fixture(params=["numpy", "numba", "strict", pytest.param("cupy", marks=pytest.mark.cupy)])
 def xp(request, monkeypatch):
     """Every backend. "numba" is NumPy with the fused kernels, which small jobs do not get."""
     if request.param == "cupy":
-        return Backend("cupy", cupy_or_skip().asarray)
+        return request.getfixturevalue("gpu")
     if request.param == "strict":
         device = array_api_strict.Device("device1")
         return Backend("array_api_strict", lambda a: array_api_strict.asarray(a, device=device))

@@ -6,7 +6,6 @@ from pathlib import Path
 import matplotlib.image
 import numpy as np
 import pytest
-from conftest import cupy_or_skip
 
 import gpudr
 from gpudr import __main__ as demo
@@ -99,8 +98,7 @@ def test_the_gpu_is_checked_against_numpy(error, status, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("asked", ["auto", "cupy"])
-def test_a_real_gpu_agrees(asked, monkeypatch, capsys):
-    cupy_or_skip()
+def test_a_real_gpu_agrees(cupy, asked, monkeypatch, capsys):
     monkeypatch.setenv("GPUDR_BACKEND", asked)
     assert demo.main() == 0
     assert "CuPy and NumPy agree" in capsys.readouterr().out
