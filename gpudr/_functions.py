@@ -90,7 +90,8 @@ def shortest_path(
     ----------
     graph : array of shape (n, n), sparse or dense
         As in SciPy: every stored entry of a sparse matrix is an edge, zeros included; in a dense
-        one, zero, infinity and NaN mean no edge; in a masked one, the mask does.
+        one, zero, infinity and NaN mean no edge; in a masked one, the mask does. Of repeated
+        entries the shortest counts, except that SciPy sums those of the COO format.
     method : {"auto", "relax", "D", "FW"}, default="auto"
         Multi-source relaxation, Dijkstra or Floyd-Warshall.
     directed : bool, default=True
@@ -111,7 +112,7 @@ def shortest_path(
     """
     check_choice("method", method, METHODS)
     check_flag("directed", directed)
-    data = read(graph, "graph")
+    data = read(graph, "graph", graph=True)
     n = data.shape[0] if data.shape else 0
     if data.shape != (n, n) or not n:
         raise ValueError(
@@ -123,7 +124,10 @@ def shortest_path(
     ):
         raise ValueError(f"indices must be integers from {-n} to {n - 1}; got {indices!r}.")
     size = sources.size * n * data.dtype.itemsize
-    with job(backend, data.home, sources.size * n * 100, result_bytes=size) as place:
+    with (
+        job(backend, data.home, sources.size * n * 100, result_bytes=size) as place,
+        np.errstate(over="ignore"),  # a path too long for the dtype is infinite, as in SciPy
+    ):
         what = f"A {sources.size:,} x {n:,} matrix of paths"
         require(size, place, what, "Ask for some rows with indices")
         edges = read_edges(data, zero_is_edge=isinstance(graph, np.ma.MaskedArray))

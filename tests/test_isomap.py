@@ -124,7 +124,7 @@ def test_many_parts(xp, d, metric):
 
 def test_a_graph_as_input():
     path = sp.diags_array([np.ones(7), np.ones(7)], offsets=[-1, 1])
-    model = Isomap(n_neighbors=5, n_components=1, metric="precomputed").fit(path)
+    model = Isomap(n_neighbors=None, n_components=1, metric="precomputed").fit(path)
     assert model.dist_matrix_[0, -1] == 7
     with pytest.raises(ValueError, match="no edge to join them"):
         model.fit(sp.block_diag([path, path]))

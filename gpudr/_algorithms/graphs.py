@@ -6,14 +6,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from .._runtime.backend import to_host
+from .._runtime.backend import HOST, to_host
 from .._runtime.blocks import slices
 from .._runtime.inputs import Input
-from .._runtime.memory import block_length
+from .._runtime.memory import block_length, require_if_large
 from .._runtime.warn import warn
 from .finder import Edges, Finder, joined
 
 _NEAR = 16
+_BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies that a search makes
 
 
 class DisconnectedError(ValueError, RuntimeError):
@@ -25,10 +26,22 @@ class Stored(Finder):
 
     def __init__(self, matrix: Any, own: bool) -> None:
         self.m, self.n = matrix.shape
+        self.own = own
         self.edges = edges_of(matrix)
         if own:  # every point is its own first neighbour, whether or not that is stored
             loops = Edges(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
             self.edges = joined([loops, self.edges.where(self.edges.tails != self.edges.heads)])
+
+    def require_neighbors(self, k: int) -> None:
+        """Refuse short rows: the graph was not made for `k`, which would cut the long ones."""
+        counts = np.bincount(self.edges.tails, minlength=self.m) - self.own
+        row = counts.argmin()
+        if counts[row] < k:
+            raise ValueError(
+                f"n_neighbors={k} needs so many edges in each row of the sparse graph, but row "
+                f"{row} has {counts[row]}. Use n_neighbors=None to keep every stored edge, or "
+                "store more neighbors."
+            )
 
     def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
         edges = self.edges if rows is None else self.edges.where(np.isin(self.edges.tails, rows))
@@ -48,16 +61,7 @@ def edges_of(matrix: Any) -> Edges:
 
 def read_edges(data: Input, zero_is_edge: bool) -> Edges:
     """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero."""
-    if data.sparse:
-        edges = edges_of(data.values)
-    else:
-        xp, parts = data.home.xp, []
-        for rows in slices(data.shape[0], block_length(data.home, 8 * data.shape[1])):
-            block = data.home.put(data.values[rows, :], np.float64)
-            stored = (block < np.inf) & ((block != 0) | zero_is_edge)
-            i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))
-            parts.append(Edges(i + rows.start, j, lengths))
-        edges = joined(parts)
+    edges = edges_of(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
     if len(negative := np.flatnonzero(edges.lengths < 0)):
         i, j, length = (part[negative[0]].item() for part in edges)
         raise ValueError(
@@ -67,10 +71,25 @@ def read_edges(data: Input, zero_is_edge: bool) -> Edges:
     return edges.where(np.isfinite(edges.lengths) & (edges.tails != edges.heads))
 
 
+def _dense_edges(data: Input, zero_is_edge: bool) -> Edges:
+    xp, n = data.home.xp, data.shape[0]
+    parts: list[Edges] = []
+    count = 0
+    for rows in slices(n, block_length(data.home, 8 * n)):
+        block = data.home.put(data.values[rows, :], np.float64)
+        stored = (block < np.inf) & ((block != 0) | zero_is_edge)
+        i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))
+        parts.append(Edges(i + rows.start, j, lengths))
+        count += len(i)
+        job = f"A graph of {count:,} edges or more"
+        require_if_large(_BYTES_PER_EDGE * count, HOST, job, "Keep only the short edges")
+    return joined(parts)
+
+
 def as_matrix(edges: Edges, shape: tuple[int, int], dtype: Any) -> Any:
-    """No edge may occur twice."""
+    """No edge may occur twice. Rounding below zero is cut off: a search would never end."""
     ends = edges.tails.astype(np.int32), edges.heads.astype(np.int32)
-    return sp.csr_array((edges.lengths.astype(dtype, copy=False), ends), shape=shape)
+    return sp.csr_array((np.maximum(edges.lengths, 0, dtype=dtype), ends), shape=shape)
 
 
 def undirected(edges: Edges, n: int, dtype: Any) -> Any:
@@ -78,7 +97,7 @@ def undirected(edges: Edges, n: int, dtype: Any) -> Any:
     edges = edges.where(edges.tails != edges.heads)
     # SciPy's maximum drops zeros. Non-negative floats are ordered as their bits, so reverse those.
     top = np.iinfo(np.int64).max
-    codes = top - (edges.lengths.astype(np.float64) + 0.0).view(np.int64)
+    codes = top - (np.maximum(edges.lengths, 0, dtype=np.float64) + 0.0).view(np.int64)
     graph = as_matrix(edges._replace(lengths=codes), (n, n), np.int64)
     graph = graph.maximum(graph.T)
     graph.data = (top - graph.data).view(np.float64).astype(dtype, copy=False)

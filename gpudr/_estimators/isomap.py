@@ -14,6 +14,7 @@ from .._algorithms.scaling import Gower, warn_if_lacking
 from .._algorithms.tables import check_new_rows
 from .._algorithms.tile_search import Rows
 from .._runtime.backend import Array, Place
+from .._runtime.inputs import Input, read
 from .._runtime.parameters import check_choice, check_integer, check_real, generator
 from .base import cache_key, packed, unpacked
 from .proximity import ProximityEstimator, landmark_count
@@ -27,7 +28,8 @@ class Isomap(ProximityEstimator):
     Parameters
     ----------
     n_neighbors : int or None, default=5
-        Neighbours of each point. Ties go to the lower index. None if `radius` is given.
+        Neighbours of each point. Ties go to the lower index. None if `radius` is given, or to
+        use every stored edge of a sparse precomputed graph.
     radius : float or None, default=None
         Join all points within this distance instead.
     n_components : int, default=2
@@ -115,8 +117,6 @@ class Isomap(ProximityEstimator):
                 "Both n_neighbors and radius are provided. For a radius graph, use "
                 f"Isomap(radius={self.radius}, n_neighbors=None)."
             )
-        if self.n_neighbors is None and self.radius is None:
-            raise ValueError("Neither n_neighbors nor radius is provided. Give one of them.")
         check_integer("n_components", self.n_components)
         check_choice("eigen_solver", self.eigen_solver, ("auto", "arpack", "dense"))
         check_real("tol", self.tol)
@@ -131,9 +131,13 @@ class Isomap(ProximityEstimator):
         """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
         self._check_parameters()
         params = with_order(self.metric, self.p, self.metric_params)
-        given = read_given(X, self.metric, params, sparse=True)
-        data, n, rng = given.data, given.n, generator(self.random_state)
+        data = read(X, graph=self.metric == "precomputed")
+        given = read_given(data, self.metric, params, sparse=True)
+        n, rng = given.n, generator(self.random_state)
         is_graph = given.metric is None and data.sparse
+        every_edge = self.n_neighbors is None and self.radius is None
+        if every_edge and not is_graph:
+            raise ValueError("Neither n_neighbors nor radius is provided. Give one of them.")
         if self.n_neighbors is not None and self.n_neighbors >= n and not is_graph:
             raise ValueError(
                 f"Expected n_neighbors < n_samples, but n_neighbors = {self.n_neighbors} and "
@@ -142,13 +146,13 @@ class Isomap(ProximityEstimator):
         count = landmark_count(self.n_landmarks, n, self.n_components)
         rule: dict[str, Any] = {
             "k": self.n_neighbors,
-            "radius": self.radius,
+            "radius": np.inf if every_edge else self.radius,
             "disconnected": self.disconnected,
         }
         with self._job(data.home, n * n * (100 + given.pair_cost)) as place:
             if is_graph:
                 check_new_rows(data, sparse=True)
-                search: Finder = graphs.Stored(data.values, own=True)
+                search: Finder = _stored(data, self.n_neighbors, own=True)
                 model: dict[str, Any] = {"metric": None, "points": None}
                 cache: dict[Any, Any] = {}
             else:
@@ -186,7 +190,7 @@ class Isomap(ProximityEstimator):
                 crossing = self._crossing(data, self._points(place), place)
                 search: Finder = finder(crossing.new, crossing.cloud)
             elif data.sparse:
-                search = graphs.Stored(data.values, own=False)
+                search = _stored(data, model["rule"]["k"], own=False)
             else:
                 search = Rows(self._crossing(data, None, place), m)
             seeds = graphs.entry_edges(search, dtype=np.dtype(model["dtype"]), **model["rule"])
@@ -237,3 +241,10 @@ class Isomap(ProximityEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _stored(data: Input, k: int | None, own: bool) -> Finder:
+    search = graphs.Stored(data.values, own)
+    if k is not None:
+        search.require_neighbors(k)
+    return search

@@ -10,7 +10,7 @@ from .._algorithms.metrics import Metric
 from .._algorithms.points import Crossing, Points
 from .._algorithms.tables import check_new_rows, read_table
 from .._runtime.backend import Array, Place, to_host
-from .._runtime.inputs import Input, read_points
+from .._runtime.inputs import Input, read, read_points
 from .._runtime.job import job_at
 from .._runtime.memory import require
 from .._runtime.parameters import check_integer
@@ -84,7 +84,7 @@ class ProximityEstimator(Estimator):
     def _read_new_rows(self, X: Any, missing: bool = False, sparse: bool = False) -> Input:
         """New points or, if the fit was precomputed, their distances to the fitted ones."""
         self._check_fitted()
-        data = read_points(X)
+        data = read_points(read(X, graph=self._model["metric"] is None))
         if self._model["metric"] is None:
             check_new_rows(data, missing=missing, sparse=sparse)
         else:

@@ -139,8 +139,8 @@ def _bypass(
                 if needed[f]:
                     b = heads[f]
                     new_heads[count] = b
-                    count += np.uint64(direct[b] == np.inf)
-                    through = before + weights[f]
+                    through = before + weights[f]  # which is no way at all if it overflows
+                    count += np.uint64((direct[b] == np.inf) & (through < np.inf))
                     direct[b] = through if through < direct[b] else direct[b]
         direct[a] = np.inf
         for k in range(start, count):

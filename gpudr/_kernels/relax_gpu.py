@@ -34,10 +34,9 @@ def _gpu_tile(seeds: Seeds, rows: int, dtype: Any, place: Place) -> tuple[Array,
 
 
 def _usual_length(weights: np.ndarray) -> float:
-    """The mean of the positive weights, unmoved by a few long bridges."""
-    if not len(weights := weights[weights > 0]):
-        return 0.0
-    return np.minimum(weights, np.quantile(weights, 0.9)).mean(dtype=np.float64)
+    """The median of the positive weights, which long bridges do not move."""
+    positive = weights[weights > 0]
+    return float(np.quantile(positive, 0.5, method="lower")) if len(positive) else 0.0
 
 
 class GpuRelaxation:

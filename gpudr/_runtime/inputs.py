@@ -1,5 +1,6 @@
 """The one validation layer: from data as people hold it to an array of real numbers."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,14 +88,19 @@ class Input:
         )
 
 
-def read(X: Any, name: str = "X", *, lazy: bool = False) -> Input:
-    """Any array, frame or nested list of real numbers. Masked and null entries become NaN."""
+def read(X: Any, name: str = "X", *, lazy: bool = False, graph: bool = False) -> Input:
+    """Any array, frame or nested list of real numbers. Masked and null entries become NaN.
+
+    A sparse matrix's repeated entries are summed, but a `graph` keeps the shortest.
+    """
+    if isinstance(X, Input):
+        return X
     if type(X) is np.ndarray:
         return _checked(Input(X, name))
     if type(X).__module__.startswith("cupyx.scipy.sparse"):
-        return replace(read(X.get(), name), home=place_of(X.data))
+        return replace(read(X.get(), name, graph=graph), home=place_of(X.data))
     if sp.issparse(X):
-        return _checked(Input(_canonical(X), name))
+        return _checked(Input(_canonical(X, name, graph), name))
     if hasattr(X, "columns") and hasattr(X, "dtypes"):
         return _frame(X, name)
     if compat.is_torch_array(X) or compat.is_jax_array(X):
@@ -158,15 +164,32 @@ def check_labels(given: list[Any] | None, expected: list[Any] | None, what: str)
         )
 
 
-def _canonical(X: Any) -> Any:
-    """CSR with duplicates summed, leaving the caller's matrix as it is."""
+def _canonical(X: Any, name: str, graph: bool) -> Any:
+    """CSR with sorted indices and no repeated entry, leaving the caller's matrix as it is."""
     if X.ndim != 2:
         return X.toarray()
+    if X.format in ("csr", "csc", "bsr"):
+        try:  # SciPy's constructors do not look at the indices, and kernels trust them
+            copy.copy(X).check_format(full_check=True)
+        except ValueError as error:
+            raise ValueError(f"{name} is a malformed sparse matrix: {error}.") from None
     X = sp.csr_array(X)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
+    if X.has_canonical_format:
+        return X
+    X = X.sorted_indices()
+    if graph:
+        _keep_shortest(X)
+    X.sum_duplicates()
     return X
+
+
+def _keep_shortest(X: sp.csr_array) -> None:
+    """Of parallel edges, the first becomes the shortest and the rest zero, ready to be summed."""
+    rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+    is_new = (np.diff(rows, prepend=-1) != 0) | (np.diff(X.indices, prepend=-1) != 0)
+    shortest = np.fmin.reduceat(X.data, np.flatnonzero(is_new))
+    X.data[:] = 0
+    X.data[is_new] = shortest
 
 
 def _through_dlpack(X: Any, name: str) -> Input:
