@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU: benchmarks/gpu.sh [STEP...] [-- options for gpu.py]
 #
-#   kernels     each kernel, streams, PyTorch, out of memory, 64-bit offsets
+#   kernels     each kernel, devices, streams, PyTorch, out of memory, 64-bit offsets
 #   tests       the whole suite, with the GPU demanded
 #   memcheck    the kernels under compute-sanitizer
 #   racecheck   likewise; it watches shared memory only
@@ -16,7 +16,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python}
-export GPUDR_REQUIRE_GPU=1 GPUDR_REQUIRE_NVRTC=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
+export GPUDR_REQUIRE_GPU=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
 steps=()
 while (($#)) && [[ $1 != -- ]]; do
@@ -33,8 +33,7 @@ sanitize() {
         --kernel-name kns=_gpu "$python" -c '
 import sys, cupy, pytest
 cupy.cuda.set_allocator(None)
-sys.exit(pytest.main(sys.argv[1:]))' -q tests/test_gpu_kernels.py \
-        -k "hardware and not beyond_32_bits and not out_of_memory and not torch"
+sys.exit(pytest.main(sys.argv[1:]))' -q tests/gpu -k "kernel and not build and not whole_calls"
 }
 
 benchmark() {
@@ -43,7 +42,7 @@ benchmark() {
 
 run() {
     case $1 in
-        kernels) "$python" -m pytest -q tests/test_gpu_kernels.py -k hardware ;;
+        kernels) "$python" -m pytest -q tests/gpu ;;
         tests) "$python" -m pytest -q -n 4 ;;
         memcheck | racecheck) sanitize "$1" ;;
         float32 | float64) benchmark --dtype "$1" ;;

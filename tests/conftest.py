@@ -46,20 +46,16 @@ class Backend:
         return to_host(result)
 
 
-def cupy_or_skip():
-    if problem := gpu_problem():
-        if os.environ.get("GPUDR_REQUIRE_GPU"):
-            pytest.fail(f"A GPU was demanded, but {problem}")
-        pytest.skip("no GPU")
-    import cupy
-
-    return cupy
-
-
 @pytest.fixture
 def cupy():
     """The module. A test that takes it, also through another fixture, gets the `cupy` marker."""
-    return cupy_or_skip()
+    if problem := gpu_problem():
+        if os.environ.get("GPUDR_REQUIRE_GPU"):
+            pytest.fail(f"A GPU was demanded, but {problem}")
+        pytest.skip("no GPU: tests/emulator/README.md tells how to run this without one")
+    import cupy
+
+    return cupy
 
 
 @pytest.fixture
@@ -71,6 +67,14 @@ def gpu(cupy):
             return cupy.asarray(values)
 
     return Backend("cupy", upload)
+
+
+@pytest.fixture
+def place(gpu):
+    """For calls below the public ones, which expect their device to be current."""
+    place = place_of(gpu(0.0))
+    with place.current():
+        yield place
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from functools import partial
 
 import cupy as cp
 import numpy as np
+from gpu_emulator import vast
 from gpu_emulator.counters import counting
 
 rng = np.random.default_rng(0)
@@ -256,6 +257,15 @@ def check_pinned_memory():
     assert counts["peak_pinned_bytes"] >= -counts["pinned_bytes"] >= 1 << 24, counts
 
 
+def check_vast_arrays_and_launches():
+    x = vast.empty((2**17, 2**16), "f", rows=slice(-1, None), columns=slice(-64, None))
+    options = {"blocks": x.size // 64, "fill": lambda *_: x}
+    with vast.last_blocks(1):
+        launch("x[blockIdx.x * 64ll + t] = t;", **options)
+        refuses("out-of-bounds", lambda: launch("x[blockIdx.x * 64 + t] = t;", **options))
+    assert (x[-1, -64:].get() == np.arange(64)).all()
+
+
 def check_a_forked_child_has_no_device():
     cp.ones(1)
     if not (child := os.fork()):
@@ -285,6 +295,7 @@ def check_counters():
         (x @ (x + x)).get()
     expected = {"launches": 1, "threads": 100, "bytes_read": 1600, "bytes_written": 800}
     expected |= {"syncs": 1, "bytes_to_device": 800, "bytes_to_host": 800, "flops": 2000}
+    expected |= {"peak_copy_to_host": 800}
     assert {name: counts[name] for name in expected} == expected, counts
     assert any(name.startswith("syncs@__main__:") for name in counts)
 

@@ -95,7 +95,7 @@ static void note_pinned(s64 change) {
 
 extern "C" {
 // Addresses are reused as late as possible, so that stale pointers stay invalid.
-u64 emu_reserve(u64 size) {
+u64 emu_reserve_addresses(u64 size) {
     std::lock_guard guard(device_lock);
     u64 room = whole_pages(size) + PAGE;
     for (int lap = 0; lap < 2; lap++, next_address = HEAP + PAGE) {
@@ -106,14 +106,31 @@ u64 emu_reserve(u64 size) {
         u64 address = next_address;
         next_address += room;
         allocations[address] = {size, current_device};
-        if (size >> 22) {  // far fewer page faults
-            madvise(BYTES(address), size, MADV_HUGEPAGE);
-            madvise(STATES(address), size, MADV_HUGEPAGE);
-        }
-        memset(STATES(address), UNWRITTEN, size);
         return address;
     }
     return 0;
+}
+
+// Puts memory behind reserved addresses.
+void emu_provide(u64 address, u64 size) {
+    if (size >> 22) {  // far fewer page faults
+        madvise(BYTES(address), size, MADV_HUGEPAGE);
+        madvise(STATES(address), size, MADV_HUGEPAGE);
+    }
+    memset(STATES(address), UNWRITTEN, size);
+}
+
+u64 emu_reserve(u64 size) {
+    u64 address = emu_reserve_addresses(size);
+    if (address) emu_provide(address, size);
+    return address;
+}
+
+void emu_release(u64 address) {
+    std::lock_guard guard(device_lock);
+    u64 size = whole_pages(allocations.extract(address).mapped().size);
+    madvise(BYTES(address), size, MADV_DONTNEED);
+    madvise(STATES(address), size, MADV_DONTNEED);  // zeros: UNALLOCATED
 }
 
 // CuPy's pool has given `size` bytes of a `chunk` to an array, or has taken the chunk back.
@@ -161,11 +178,9 @@ int cudaFree(u64 address) {
     auto found = allocations.find(address);
     if (found == allocations.end()) return fail(INVALID_VALUE, "freeing what is not allocated");
     auto [size, device] = found->second;
-    allocations.erase(found);
+    emu_release(address);
     used[device] -= size;
     note_use("peak_device_bytes", -size);
-    madvise(BYTES(address), whole_pages(size), MADV_DONTNEED);
-    madvise(STATES(address), whole_pages(size), MADV_DONTNEED);  // zeros: UNALLOCATED
     return SUCCESS;
 }
 
@@ -225,6 +240,7 @@ int cudaMemcpyAsync(u64 to, u64 from, u64 size, int kind, void *) {
     } else if (direction == 2) {
         if (int status = checked(from, size, false)) return status;
         memcpy((void *)to, BYTES(from), size);
+        note_use("peak_copy_to_host", size), note_use("peak_copy_to_host", -size);
         PointerAttributes target;
         cudaPointerGetAttributes(&target, to);
         if (!target.type) host_waits();  // only a copy to pinned memory is asynchronous

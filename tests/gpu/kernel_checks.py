@@ -1,0 +1,148 @@
+"""Each GPU kernel against an independent answer, and a record of what is launched."""
+
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial.distance import pdist, squareform
+from sklearn.neighbors import kneighbors_graph
+from support import assert_close
+
+from gpudr._kernels import folds, jit, relax_gpu, routes, select, stress
+from gpudr._kernels.contraction import contract
+from gpudr._kernels.seeds import Seeds
+from gpudr._runtime.backend import HOST, place_of, to_host
+
+DTYPES = ["float32", "float64"]
+TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
+
+
+class Argument(NamedTuple):
+    dtype: str
+    ndim: int | None = None  # None for a scalar
+    contiguous: bool = True
+
+    @classmethod
+    def of(cls, value):
+        if place_of(value).is_gpu:
+            return cls(value.dtype.name, value.ndim, value.flags.c_contiguous)
+        assert isinstance(value, np.generic), "CuPy would cut a Python scalar to 32 bits"
+        return cls(value.dtype.name)
+
+
+class Launch(NamedTuple):
+    kernel: jit.GpuKernel
+    threads: int
+    arguments: tuple[Argument, ...]
+
+    @property
+    def name(self):
+        return self.kernel.function.__name__
+
+
+@contextmanager
+def recorded_launches():
+    """Yields a set, which gains each distinct launch of one of gpudr's own kernels."""
+    launches = set()
+    launch = jit.GpuKernel.launch
+
+    def record(kernel, blocks, threads, arguments):
+        assert threads % jit.WARP == 0
+        launches.add(Launch(kernel, threads, tuple(map(Argument.of, arguments))))
+        launch(kernel, blocks, threads, arguments)
+
+    with mock.patch.object(jit.GpuKernel, "launch", record):
+        yield launches
+
+
+def linked(n, tails, heads, lengths, directed=False):
+    if not directed:
+        tails, heads, lengths = np.r_[tails, heads], np.r_[heads, tails], np.r_[lengths, lengths]
+    return sp.csr_array((lengths, (tails, heads)), shape=(n, n))
+
+
+def chain(lengths):
+    n = len(lengths) + 1
+    return linked(n, np.arange(n - 1), np.arange(1, n), lengths)
+
+
+def neighbors(X, k):
+    graph = sp.csr_array(kneighbors_graph(X, k, mode="distance"))
+    return graph.maximum(graph.T)
+
+
+def solver(place, graph, hierarchy):
+    """An engine, and the graph in its numbering."""
+    if not hierarchy:
+        return relax_gpu.GpuRelaxation(graph, place), graph
+    built = contract(graph)
+    return relax_gpu.GpuSweeps(built, place), routes._renumbered(graph, built.order)
+
+
+def check_paths(place, graph, dtype, hierarchy, starts, count=None):
+    """Each row of `starts` holds the vertices from which one lane sets out."""
+    solve, graph = solver(place, graph.astype(dtype), hierarchy)
+    n, (lanes, width) = graph.shape[0], starts.shape
+    lead = np.random.default_rng(1).random(starts.shape).astype(dtype) * (width > 1)
+    seeds = Seeds(width * np.arange(lanes + 1), starts.ravel(), lead.ravel())
+    result = to_host(solve(seeds, count or n))
+    expected = dijkstra(graph, indices=starts.ravel()).reshape(lanes, width, n) + lead[..., None]
+    assert result.dtype == dtype
+    assert_allclose(result, expected.min(axis=1)[:, :count], rtol=TOLERANCE[dtype])
+
+
+def check_stress(place, dtype, k, n, rows, weighted, whole_rows=False):
+    rng = np.random.default_rng(0)
+    Y, tables = rng.normal(size=(k, n)), rng.random((2, n, n))
+    Y[:, rows.stop - 1] = Y[:, 0]  # coincident points
+    tables[1] *= tables[1] > 0.3
+    tables = (np.tril(tables, -1) + np.tril(tables, -1).mT).astype(dtype)
+    results = []
+    for where, kind in ((place, dtype), (HOST, "float64")):
+        panel = where.put(tables, kind)[:, rows, : n if whole_rows else rows.stop]
+        out, weights = where.full((k + 2, n), 1.0), panel[1] if weighted else None
+        stress.stress_panel(panel[0], weights, rows, where.put(Y.astype(dtype), kind), out, where)
+        results.append(to_host(out))
+    assert_close(results[0][:-1], results[1][:-1], TOLERANCE[dtype])
+    # The forms share this sum among the points in different ways.
+    assert_allclose(results[0][-1].sum(), results[1][-1].sum(), rtol=TOLERANCE[dtype])
+
+
+def check_selection(place, dtype, n, count, side):
+    values = squareform(pdist(np.random.default_rng(0).integers(0, 9, (n, 2)))).astype(dtype)
+    values[3, 2:] = values[2:, 3] = np.inf
+    best, table = select.Smallest(n, count, dtype, place, n * n), place.put(values)
+    blocks = [slice(start, min(start + side, n)) for start in range(0, n, side)]
+    for position, rows in enumerate(blocks):
+        for columns in blocks[: position + 1]:
+            best.offer(table[rows, columns].copy(), rows, columns, rows != columns)
+    kept, index = to_host(best.values), to_host(best.index)
+    assert_array_equal(kept, np.sort(values, axis=1)[:, :count])
+    for row, found in enumerate(np.isfinite(kept)):
+        assert_array_equal(values[row, index[row, found]], kept[row, found])
+        assert len(set(index[row, found])) == found.sum()
+
+
+FOLDS = {
+    folds.SQUARES: lambda a, b: ((a - b) ** 2).sum(axis=0),
+    folds.ABSOLUTE: lambda a, b: abs(a - b).sum(axis=0),
+    folds.LARGEST: lambda a, b: abs(a - b).max(axis=0),
+    folds.UNEQUAL: lambda a, b: (a != b).sum(axis=0),
+    folds.SUMS: lambda a, b: abs(a + b).sum(axis=0),
+    folds.POWERS: lambda a, b: (abs(a - b) ** 1.5).sum(axis=0),
+    folds.WHOLE_POWERS: lambda a, b: (abs(a - b) ** 5).sum(axis=0),
+}
+
+
+def check_fold(place, dtype, kind, d, rows, columns):
+    points = np.random.default_rng(0).integers(-4, 5, (d, 19)).astype(dtype) / 3
+    there = place.put(points)
+    p = 5 if kind == folds.WHOLE_POWERS else 1.5
+    result = folds.fold_pairs(kind, there[:, rows], there[:, columns], p, dtype, place, 1)
+    assert result.dtype == dtype
+    expected = FOLDS[kind](points[:, rows, None], points[:, None, columns])
+    assert_close(result, expected, TOLERANCE[dtype])
