@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from gpudr._algorithms import eigen
+from gpudr._kernels import dense
 from gpudr._runtime.backend import place_of
 
 SPECTRA = {
@@ -49,3 +50,18 @@ def test_says_when_it_stops_early(xp, monkeypatch):
     rng = np.random.default_rng(0)
     with pytest.warns(ConvergenceWarning, match="after 2 products"):
         solve(xp, rng.random(200), 2, rng)
+
+
+@pytest.mark.parametrize("name", ["eigh", "eigvalsh", "svd", "qr"])
+def test_matrices_too_large_for_cusolver_are_decomposed_on_the_host(xp, name, monkeypatch):
+    A = np.cov(np.random.default_rng(0).normal(size=(6, 20)))
+    expected = getattr(np.linalg, name)(A)
+    place = place_of(xp(A))
+    monkeypatch.setattr(dense, "CUSOLVER_ENTRIES", A.size - 1)
+    if place.is_gpu:
+        monkeypatch.delattr(place.xp.linalg, name)
+    result = dense.decompose(name, xp(A), place)
+    if name == "eigvalsh":
+        result, expected = [result], [expected]
+    for ours, theirs in zip(result, expected, strict=True):
+        np.testing.assert_allclose(xp.back(ours), theirs)

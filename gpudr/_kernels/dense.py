@@ -1,14 +1,30 @@
 """Operations that the array API lacks, or offers only in a form that wastes work."""
 
 from contextlib import nullcontext
+from typing import Literal
 
 import numpy as np
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .._runtime.backend import Array, Place, place_of
+from .._runtime.backend import HOST, Array, Place, place_of, to_host
 from .._runtime.job import threaded_blas
 from .._runtime.threads import blas_threads
+
+# cuSOLVER counts its workspace, about three times the matrix, in 32 bits. Its `eigh` has been
+# reported to fail from 25,000 rows.
+CUSOLVER_ENTRIES = 20_000**2
+
+
+def decompose(
+    name: Literal["eigh", "eigvalsh", "svd", "qr"], A: Array, place: Place, **options: bool
+) -> Array:
+    """``xp.linalg.<name>(A)``, computed on the host if `A` is too large for cuSOLVER."""
+    if not place.is_gpu or A.size <= CUSOLVER_ENTRIES:
+        return getattr(place.xp.linalg, name)(A, **options)
+    with threaded_blas():
+        result = decompose(name, to_host(A), HOST, **options)
+    return tuple(map(place.put, result)) if isinstance(result, tuple) else place.put(result)
 
 
 def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array]:
@@ -23,7 +39,7 @@ def largest_eigenpairs(A: Array, count: int, place: Place) -> tuple[Array, Array
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.
             if len(values) == count:
                 return values[::-1], vectors[:, ::-1]
-        values, vectors = place.xp.linalg.eigh(A)
+        values, vectors = decompose("eigh", A, place)
     return values[::-1], vectors[:, ::-1]
 
 
