@@ -1,7 +1,5 @@
-import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import array_api_strict
@@ -90,6 +88,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker("cupy")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A reference test fails where it would skip. GPUDR_REQUIRE_GPU decides for its CuPy case."""
+    report = yield
+    markers = {marker.name for marker in item.iter_markers()}
+    if report.skipped and "reference" in markers and "cupy" not in markers:
+        report.outcome = "failed"
+        report.longrepr = f"A reference test may not skip: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(params=["numpy", "numba", "strict", pytest.param("cupy", marks=pytest.mark.cupy)])
 def xp(request, monkeypatch):
     """Every backend. "numba" is NumPy with the fused kernels, which small jobs do not get."""
@@ -101,11 +110,3 @@ def xp(request, monkeypatch):
     if request.param == "numba":
         monkeypatch.setattr(jit, "FUSED_PAIRS", 0)
     return Backend("numpy", np.asarray)
-
-
-@pytest.fixture(scope="session")
-def r_results():
-    path = Path(__file__).parents[2] / "shared" / "reference" / "r_results.json"
-    if not path.exists():
-        pytest.skip("R's results are in ../shared/reference, which is absent")
-    return json.loads(path.read_text())

@@ -1,5 +1,8 @@
 """Known figures, and the results that R computes."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import squareform
@@ -8,6 +11,11 @@ from sklearn.datasets import load_iris, make_s_curve
 from support import assert_close, assert_same_but_signs
 
 from gpudr import MDS, PCA, ClassicalMDS, Isomap, metrics
+
+pytestmark = pytest.mark.reference
+
+# Written by make_r_results.R, in the same folder.
+R_RESULTS = json.loads((Path(__file__).parent / "data" / "r_results.json").read_text())
 
 
 def test_iris(xp):
@@ -28,8 +36,8 @@ def test_isomap_unrolls_the_s_curve(xp):
     assert agreement(ClassicalMDS()) == pytest.approx(0.91, abs=0.01)
 
 
-def test_cmdscale(xp, r_results):
-    r = r_results["eurodist"]
+def test_cmdscale(xp):
+    r = R_RESULTS["roads"]
     model = ClassicalMDS(metric="precomputed").fit(xp(r["condensed_distances"]))
     assert_same_but_signs(model.embedding_, r["cmdscale"]["points"], 1e-10)
     assert_close(model.eigenvalues_, r["cmdscale"]["eigenvalues"][:2], 1e-12)
@@ -37,16 +45,17 @@ def test_cmdscale(xp, r_results):
 
 
 @pytest.mark.parametrize("correction", ["lingoes", "cailliez"])
-def test_corrections(xp, r_results, correction):
-    r = r_results["eurodist"]
+def test_corrections(xp, correction):
+    r = R_RESULTS["roads"]
     D = xp(squareform(r["condensed_distances"]))
     model = ClassicalMDS(metric="precomputed", correction=correction).fit(D)
     assert model.additive_constant_ == pytest.approx(r[correction]["constant"], rel=1e-10)
     assert_close(model.eigenvalues_, r[correction]["eigenvalues"], 1e-10)
+    assert_same_but_signs(model.embedding_, r[correction]["points"], 1e-10)
 
 
-def test_sammon_and_isomds(xp, r_results):
-    r = r_results["eurodist"]
+def test_sammon_and_isomds(xp):
+    r = R_RESULTS["roads"]
     D = xp(r["condensed_distances"])
     assert MDS(metric="precomputed", weighting="sammon").fit(D).stress_ < 1.02 * r["sammon_stress"]
     ordinal = MDS(metric="precomputed", metric_mds=False).fit(D)
@@ -55,15 +64,15 @@ def test_sammon_and_isomds(xp, r_results):
     assert metrics.stress(D, ordinal.embedding_, **options) == pytest.approx(ordinal.stress_)
 
 
-def test_vegan_isomap(xp, r_results):
-    r = r_results["bci_isomap"]
+def test_vegan_isomap(xp):
+    r = R_RESULTS["isomap"]
     model = Isomap(n_neighbors=r["n_neighbors"], metric="precomputed")
     assert_same_but_signs(model.fit_transform(xp(r["condensed_distances"])), r["points"], 1e-10)
     assert_close(model.eigenvalues_, r["eigenvalues"], 1e-10)
 
 
-def test_prcomp(xp, r_results):
-    r = r_results["usarrests_pca"]
+def test_prcomp(xp):
+    r = R_RESULTS["prcomp"]
     model = PCA()
     assert_same_but_signs(model.fit_transform(xp(r["data"])), r["scores"], 1e-10)
     np.testing.assert_allclose(xp.back(model.explained_variance_), r["variances"], rtol=1e-10)
