@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU: benchmarks/gpu.sh [STEP...] [-- options for gpu.py]
+# Everything that needs a GPU: benchmarks/gpu.sh [STEP...] [-- options for the scripts]
 #
 #   kernels     each kernel, devices, streams, PyTorch, out of memory, 64-bit offsets
 #   tests       the whole suite, with the GPU demanded
+#   agreement   the four estimators against NumPy, on Fashion-MNIST (needs --fashion FOLDER)
 #   memcheck    the kernels under compute-sanitizer
 #   racecheck   likewise; it watches shared memory only
 #   float32     the benchmark, without its million-point Isomap
@@ -24,7 +25,8 @@ while (($#)) && [[ $1 != -- ]]; do
     shift
 done
 options=("${@:2}")
-((${#steps[@]})) || steps=(kernels tests memcheck racecheck float32 float64 large large64 crossover)
+((${#steps[@]})) ||
+    steps=(kernels tests agreement memcheck racecheck float32 float64 large large64 crossover)
 
 sanitize() {
     # Without CuPy's pool, an overrun cannot land in a neighbouring array and pass unseen.
@@ -44,6 +46,7 @@ run() {
     case $1 in
         kernels) "$python" -m pytest -q tests/gpu ;;
         tests) "$python" -m pytest -q -n 4 ;;
+        agreement) "$python" benchmarks/agreement.py "${options[@]}" ;;
         memcheck | racecheck) sanitize "$1" ;;
         float32 | float64) benchmark --dtype "$1" ;;
         large) benchmark --large --dtype float32 ;;
