@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from .backend import Place
 from .job import Job, current_job, progress
+from .threads import blas_threads
 
 T = TypeVar("T")
 Block = TypeVar("Block")
@@ -69,7 +70,8 @@ def fold(
 
     def alone(*args: Any) -> T:
         current_job.set(Job(reporting=True))  # loops inside a step stay on its thread
-        return run(*args)
+        with blas_threads(1):  # MKL and OpenMP keep a count for each thread
+            return run(*args)
 
     with progress(stage) as report:
         if state is None or state.pool is None or shares == 1:

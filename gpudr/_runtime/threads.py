@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any
 
 import joblib
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 def check_n_jobs(n_jobs: Any) -> None:
@@ -35,40 +36,93 @@ def thread_count(n_jobs: int | None) -> int:
     return min(cores, n_jobs) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
 
-class _BlasRequests:
-    """BLAS's thread count belongs to the process, so concurrent fits must agree on it.
+class _Library:
+    """A BLAS, whose thread count belongs to the process or to each thread that calls it."""
 
-    The lowest of each thread's latest request holds, and the last to leave restores the user's.
-    """
+    def __init__(self, controller: LibController) -> None:
+        self.get = controller.get_num_threads
+        # From threadpoolctl 3.8, the public setter makes its first caller the only thread that
+        # OpenBLAS obeys, whereas the thread that restores the count may be another.
+        self.set = getattr(controller, "_real_set_num_threads", controller.set_num_threads)
+        self.per_thread: bool | None = None
+        self.originals: dict[threading.Thread | None, int] = {}  # by owner
+
+    @property
+    def owner(self) -> threading.Thread | None:
+        """The thread whose count this one sees, or None for the process."""
+        return threading.current_thread() if self.per_thread else None
+
+    def remember(self) -> None:
+        """Note the user's count, unless a request holds it already or it cannot be lowered."""
+        if self.owner not in self.originals and (count := self.get()) > 1:
+            if self.per_thread is None:
+                self.per_thread = self._is_per_thread(count)
+            self.originals[self.owner] = count
+
+    def obey(self, requests: dict[threading.Thread, list[int]]) -> None:
+        """The lowest of its threads' latest requests holds; with none, the user's count."""
+        if (owner := self.owner) in self.originals:
+            latest = [stack[-1] for thread, stack in requests.items() if owner in (None, thread)]
+            self.set(min([self.originals[owner], *latest]))
+            if not latest:
+                del self.originals[owner]
+
+    def _is_per_thread(self, count: int) -> bool:
+        """Found by trial, since it varies with the library, its build and threadpoolctl."""
+        with ThreadPoolExecutor(1) as other:
+            before = other.submit(self.get).result()
+            try:
+                self.set(1)
+                return other.submit(self.get).result() == before
+            finally:
+                self.set(count)
+
+
+@cache
+def _libraries() -> list[_Library]:
+    controllers = ThreadpoolController()
+    blas = controllers.select(user_api="blas").lib_controllers
+    # Such an OpenBLAS follows OpenMP's count, which threadpoolctl sets for it only from 3.7.
+    on_openmp = controllers.select(internal_api="openblas").select(threading_layer="openmp")
+    if on_openmp.lib_controllers:
+        blas = [library for library in blas if library not in on_openmp.lib_controllers]
+        blas += controllers.select(user_api="openmp").lib_controllers
+    return [_Library(library) for library in blas]
+
+
+class _BlasRequests:
+    """Each thread's nested requests, on which concurrent fits must agree."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.stacks: dict[int, list[int]] = {}
-        self.original: list[int] = []
+        self.stacks: dict[threading.Thread, list[int]] = {}
 
     def change(self, count: int | None) -> None:
         """Push a request of this thread, or pop its latest."""
+        thread = threading.current_thread()
         with self.lock:
-            if not self.stacks:
-                self.original = [library.num_threads for library in _libraries()]
-            stack = self.stacks.setdefault(threading.get_ident(), [])
+            # All before any is set, since two libraries may share one count.
+            for library in _libraries():
+                library.remember()
+            stack = self.stacks.setdefault(thread, [])
             if count is None:
                 stack.pop()
             else:
                 stack.append(count)
             if not stack:
-                del self.stacks[threading.get_ident()]
+                del self.stacks[thread]
             self.apply()
 
     def apply(self) -> None:
-        for library, original in zip(_libraries(), self.original, strict=True):
-            library.set_num_threads(min([original, *(s[-1] for s in self.stacks.values())]))
+        for library in _libraries():
+            library.obey(self.stacks)
 
     def after_fork(self) -> None:
         """A child inherits the requests of threads that it does not have."""
         self.lock = threading.Lock()
         if self.stacks:
-            self.stacks = {k: v for k, v in self.stacks.items() if k == threading.get_ident()}
+            own = threading.current_thread()
+            self.stacks = {own: self.stacks[own]} if own in self.stacks else {}
             self.apply()
 
 
@@ -77,13 +131,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_requests.after_fork)
 
 
-@cache
-def _libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
+    """Hold BLAS to at most `count` threads, in the calls that this thread makes."""
     _requests.change(count)
     try:
         yield
