@@ -5,16 +5,15 @@ A body may call other bodies, and the primitives below, which each target replac
 
 import math
 import warnings
-import zlib
 from collections.abc import Callable
 from functools import cache, cached_property
-from pathlib import Path
 from types import FunctionType
 from typing import Any, Literal
 
 import numpy as np
 
 from .._runtime.backend import Place
+from .._runtime.compiler import numba_compiles
 
 # Pairs of points from which a compiled loop repays the half second that loading Numba takes.
 FUSED_PAIRS = 750**2
@@ -36,7 +35,7 @@ def form(place: Place, pairs: float) -> Literal["portable", "cpu", "gpu"]:
     """The form that a job over so many pairs of points takes."""
     if place.is_gpu and GPU_KERNELS:
         return "gpu"
-    return "cpu" if place.is_host and pairs >= FUSED_PAIRS else "portable"
+    return "cpu" if place.is_host and pairs >= FUSED_PAIRS and numba_compiles() else "portable"
 
 
 def readonly(array: np.ndarray) -> np.ndarray:
@@ -134,11 +133,6 @@ def _on_arrays(body: Body, xp: Any) -> Any:
     return body.rebound(primitives, lambda callee: callee.on(xp))
 
 
-@cache
-def _sources_digest() -> int:
-    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-
-
 class CpuKernel(Body):
     """Releases the GIL, for the job's own threads: Numba's survive neither forks nor threads."""
 
@@ -146,15 +140,10 @@ class CpuKernel(Body):
     def compiled(self) -> Any:
         import numba
 
+        from .disk_cache import cached
+
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        options |= self.options
-        function = self._for_cpu()
-        # Numba's cache watches only the kernel's own file, but its entries go by this name.
-        function.__qualname__ += f"_{_sources_digest():08x}"
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # no cache folder is writable
-            return numba.njit(**options)(function)
+        return cached(self._for_cpu(), numba.njit(**options | self.options))
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)

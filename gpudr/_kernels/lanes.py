@@ -33,6 +33,10 @@ class _LanesModel(models.PrimitiveModel):
 
 def _pointer(context: Any, builder: Any, array_type: Any, args: Any, lanes: Lanes) -> Any:
     array = context.make_array(array_type)(context, builder, args[0])
+    if context.enable_boundscheck:  # by NUMBA_BOUNDSCHECK, when the kernel is compiled
+        for lane in (0, lanes.count - 1):
+            at = builder.add(args[1], args[1].type(lane))
+            cgutils.do_boundscheck(context, builder, at, array.nitems)
     vector = context.get_value_type(lanes)
     return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
 
