@@ -1,8 +1,12 @@
 """The same estimators on worker processes."""
 
 import _thread
+import gc
 import os
 import time
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +14,9 @@ from sklearn.datasets import make_swiss_roll
 from support import assert_close, cloud, table
 
 import gpudr
+from gpudr._algorithms.distances import Distances
 from gpudr._runtime import job
+from gpudr._runtime.backend import HOST
 
 distributed = pytest.importorskip("distributed")
 da = pytest.importorskip("dask.array")
@@ -20,13 +26,20 @@ pytestmark = pytest.mark.xdist_group("cluster")
 X = make_swiss_roll(2500, random_state=0)[0]
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+@contextmanager
+def local_cluster(workers, processes=False):
+    options = {"host": "tcp://127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    options |= {"processes": processes}
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(2, processes=True) as client:
         yield client
 
 
@@ -34,11 +47,17 @@ def cluster():
 def client(cluster):
     cluster.wait_for_workers(2)
     yield cluster
-    for _ in range(200):  # releasing is asynchronous
-        if not cluster.cluster.scheduler.tasks and not any(cluster.run(stored).values()):
+    wait_until(
+        lambda: not cluster.cluster.scheduler.tasks and not any(cluster.run(stored).values())
+    )
+
+
+def wait_until(condition):
+    for _ in range(200):  # a cluster is asynchronous
+        if condition():
             return
         time.sleep(0.05)
-    pytest.fail("something was left on the cluster")
+    pytest.fail("the cluster did not get there")
 
 
 def stored(dask_worker):
@@ -103,6 +122,96 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
         client.wait_for_workers(2)
         client.unregister_worker_plugin("killer")
     assert (tmp_path / "killed").exists()
+
+
+class Ones(Distances):
+    """Notes in a folder which worker builds it, and which computes a panel."""
+
+    def __init__(self, folder, place=None):
+        super().__init__(1024, np.dtype(float), place or HOST)
+        self.folder = folder
+        if place:
+            self.note("builds")
+
+    def recipe(self):
+        return partial(Ones, self.folder)
+
+    def _panel(self, rows):
+        self.note("panels")
+        return np.ones((rows.stop - rows.start, rows.stop))
+
+    def note(self, event):
+        with (self.folder / event).open("a") as file:
+            print(distributed.get_worker().address, file=file)
+
+    def notes(self, event):
+        """How often each worker has done that since the last look."""
+        (file := self.folder / event).touch()
+        workers = Counter(file.read_text().split())
+        file.unlink()
+        return workers
+
+    def passes(self, client, count=1):
+        for _ in range(count):
+            with gpudr.config_context(client=client):
+                totals = self.fold(add_first_column, (self.n,), stage="sums", reuse=True)
+            assert (totals == 1).all()
+
+
+def add_first_column(panel, rows, out):
+    out[rows] += panel[:, 0]
+
+
+def test_an_adaptive_cluster_with_no_worker_yet():
+    model = gpudr.MDS()
+    with local_cluster(0) as client:
+        client.cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
+        assert_close(spread(client, model, cloud(300)), model.fit_transform(cloud(300)))
+
+
+def test_a_worker_that_joins_takes_its_share(tmp_path):
+    with local_cluster(1) as client, Ones(tmp_path) as source:
+        source.passes(client, 2)
+        assert source.notes("panels").total() == 8
+        client.cluster.scale(2)
+        client.wait_for_workers(2)
+        source.passes(client, 3)
+        assert source.notes("panels") == dict.fromkeys(client.nthreads(), 4)
+        assert source.notes("builds") == dict.fromkeys(client.nthreads(), 1)
+
+
+@pytest.mark.parametrize("leaving", ["dies", "retires"])
+def test_survivors_build_once_and_store_the_rows_they_inherit(tmp_path, leaving):
+    with local_cluster(3) as client, Ones(tmp_path) as source:
+        source.passes(client)
+        if leaving == "dies":
+            client.cluster.sync(client.cluster.workers[0].close)  # with all that it holds
+        else:
+            client.retire_workers(list(client.nthreads())[:1])
+        for _ in range(4):
+            source.passes(client)
+            client.amm.run_once()  # which drops spare copies, as it does every few seconds
+        source.notes("panels")
+        source.passes(client, 2)
+        assert not source.notes("panels")
+        assert set(source.notes("builds").values()) == {1}
+
+
+def test_nothing_is_left_in_a_workers_memory(client):
+    def residents():
+        from gpudr._runtime import workers
+
+        gc.collect()
+        return len(workers._residents)
+
+    spread(client, gpudr.MDS(), cloud(400))
+    wait_until(lambda: not any(client.run(residents).values()))
+
+
+def test_workers_must_agree_about_the_compiler(client, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT alike"):
+        spread(client, gpudr.MDS(), cloud(400))
 
 
 def test_progress_and_ctrl_c(client, monkeypatch):
