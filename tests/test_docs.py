@@ -14,7 +14,8 @@ import gpudr
 matplotlib.use("Agg")
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOLDERS = ROOT / "docs", ROOT / "benchmarks" / "results"
+PAGES = [ROOT / "README.md", *sorted(page for folder in FOLDERS for page in folder.glob("*.md"))]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (gpudr, gpudr.metrics, gpudr.plot)
