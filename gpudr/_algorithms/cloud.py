@@ -1,8 +1,9 @@
 """Points as each metric wants them, and the way back to true distances."""
 
 import math
+from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,13 +12,25 @@ from .._kernels import folds
 from .._kernels.dense import sqrt_in_place
 from .._kernels.sparse import row_of, row_view
 from .._kernels.sparse_folds import SparsePoints
+from .._kernels.subnormal import cast
 from .._runtime.backend import HOST, Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length, fits
-from .distances import in_units, largest, unit_for
+from .distances import in_units, largest
 from .metrics import Metric, densified
 
-_DEGREE = {"euclidean": 1, "sqeuclidean": 2, "manhattan": 1, "chebyshev": 1, "minkowski": 1}
+# Between these, float32 holds the squares of coordinates and of their typical differences.
+_SMALLEST_SPREAD = 2.0**-30
+_LARGEST_SIZE = 2.0**40
+_LARGEST_IN_UNITS = 2.0**980  # leaves float64 room for sums and differences
+_SAMPLE_ROWS = 16
+_ANGLE_ROUNDING = 1e-6
+
+
+class Scale(NamedTuple):
+    size: float  # the largest coordinate
+    unit: float  # a power of two
+    extreme: bool
 
 
 class Cloud:
@@ -25,6 +38,9 @@ class Cloud:
 
     `like` is the cloud that they will be measured against. `reach` is the largest coordinate of
     the points that will be measured against these, if that is known.
+
+    A cloud is `extreme` if it has huge or tiny numbers. It is then held in float64, in a `unit`
+    that suits its typical points, and pairs that still leave the range are measured again.
     """
 
     def __init__(
@@ -36,53 +52,66 @@ class Cloud:
         like: "Cloud | None" = None,
         reach: float = 0.0,
     ) -> None:
-        self.metric, self.dtype, self.n, self.like = metric, dtype, X.shape[0], like
-        self.indexes: dict[str, Any] = {}  # what a neighbour search builds once
+        self.given, self.metric, self.dtype, self.n, self.like = X, metric, dtype, X.shape[0], like
+        self.precision = coarser(dtype, X)
+        self.indexes: dict[Hashable, Any] = {}  # what a neighbour search builds once
         self.sparse: bool = like.sparse if like else _stays_sparse(X, metric, place)
         self.place = place if metric.native and not self.sparse else HOST
+        X = self._held(X, like.working_dtype if like else dtype)
+        self.scale: Scale = like.scale if like else _scale_of(X, metric, reach, self.place)
+        self.size, self.unit, self.extreme = self.scale
+        self.working_dtype: np.dtype = np.dtype(np.float64) if self.extreme else dtype
+        X = self._held(X, self.working_dtype)
+        # `offsets` is what preparing took from each row's coordinates, but not from their errors.
+        self.points, self.offsets = self._prepared(X)
+        self.unscaled = X if metric.degree else self.points
+
+    def reaching(self, X: Array) -> "Cloud":
+        """This cloud, or the same points on a scale that has room for those of `X` too."""
+        home, values = place_of(X), X.data if sp.issparse(X) else X
+        with home.current():
+            floats = values if dtype_of(values).kind == "f" else home.put(values, np.float64)
+            reach = largest(floats, home)
+        if reach <= max(self.size, 0 if self.extreme else _LARGEST_SIZE):
+            return self
+        return Cloud(self.given, self.metric, self.dtype, self.place, reach=reach)
+
+    def _held(self, X: Array, dtype: np.dtype) -> Array:
         if self.sparse:
-            X = sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
-        else:
-            X = densified(X, self.place, dtype)
-        self.unit = 1.0
-        if metric.native and metric.name in _DEGREE:
-            self.unit = like.unit if like else self._unit(X, reach)
-        self.points = self._prepared(in_units(X, self.unit)) if metric.native else X
+            return sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
+        return densified(X, self.place, dtype)
 
-    def _unit(self, X: Array, reach: float) -> float:
-        place, powers = self.place, self.metric.name == "minkowski"
-        size = extent = largest(X.data if self.sparse else X, place)
-        if not self.sparse:
-            # A few rows show that most data is not tiny, which spares a pass over all.
-            first = X[:1, :] / 2
-            extent = largest(X[:: max(1, self.n // 8), :] / 2 - first, place)
-            if powers or not extent or not unit_for(extent) == unit_for(size) == 1:
-                blocks = slices(self.n, block_length(place, 8 * X.shape[1], 1 << 19))
-                extent = max(largest(X[rows, :] / 2 - first, place) for rows in blocks)
-        extent = reach if reach / 2 > size else extent
-        # High powers would overflow at ordinary sizes.
-        return 2.0 ** min(math.frexp(extent)[1], 1023) if powers and extent else unit_for(extent)
-
-    def _prepared(self, X: Array) -> Array:
-        place, name = self.place, self.metric.name
-        if name == "jaccard":
-            return (X != 0).astype(self.dtype) if self.sparse else place.put(X != 0, self.dtype)
+    def _prepared(self, X: Array) -> tuple[Array, np.ndarray]:
+        place, dtype, name = self.place, self.working_dtype, self.metric.name
+        offsets = np.broadcast_to(0.0, self.n)
         if name == "haversine":
-            return _on_globe(place.put(X, np.float64), place)
-        if name not in ("cosine", "correlation"):
-            return X
+            _check_radians(X, place)
+        if not self.metric.native:
+            return X, offsets
+        X = in_units(X, self.unit)
+        if name == "jaccard":
+            return (X != 0).astype(dtype) if self.sparse else place.put(X != 0, dtype), offsets
+        if name not in ("cosine", "correlation", "haversine"):
+            return X, offsets
         if self.sparse:
-            return _sparse_directions(X)
-        X = place.put(X, np.float64)
-        X = _less_own_means(X, place) if name == "correlation" else X
-        return place.put(_directions(X, place), self.dtype)
+            return _sparse_directions(X), offsets
+        X = cast(X, np.float64, place)
+        if name == "haversine":
+            return _on_globe(X, place), np.abs(to_host(X)).max(axis=1)
+        if name == "correlation":
+            X, means = _less_own_means(X, place)
+        directions = _directions(X, place)
+        if name == "correlation":
+            lengths = place.xp.vecdot(X, directions[:, :-1])  # with no square that could overflow
+            offsets = np.abs(to_host(means / lengths))
+        return place.put(directions, dtype), offsets
 
     @cached_property
     def centre(self) -> Array:
         if self.like:
             return self.like.centre
         # Any point amid the data will do, and a median of some rows ignores outliers.
-        sample = self.place.xp.sort(self.points[:: max(1, self.n // 16), :], axis=0)
+        sample = self.place.xp.sort(self.points[:: max(1, self.n // _SAMPLE_ROWS), :], axis=0)
         return sample[sample.shape[0] // 2, :]
 
     @cached_property
@@ -110,7 +139,7 @@ class Cloud:
         if xp.min(X) < 0 or xp.any(xp.round(X) != X):
             return None
         sums = xp.sum(X, axis=1)
-        return sums if xp.max(sums) < 0.5 / float(np.finfo(self.dtype).eps) else None
+        return sums if xp.max(sums) < 0.5 / float(np.finfo(self.working_dtype).eps) else None
 
     def columns(self, index: Any) -> Array:
         """Some of the points as dense columns."""
@@ -118,7 +147,7 @@ class Cloud:
         return densified(take(self.points, index), self.place, None).T
 
     def true_distances(self, raw: Array) -> Array:
-        """From squared distances of prepared points, or from the root of another metric's fold.
+        """From squared distances of prepared points, or from another metric's fold.
 
         It may overwrite `raw`: fresh memory costs more than the arithmetic.
         """
@@ -129,19 +158,52 @@ class Cloud:
             raw /= 2
         elif name == "haversine":
             raw = 2 * xp.asin(xp.minimum(xp.sqrt(raw) / 2, 1.0))
-        for _ in range(_DEGREE.get(str(name), 0)):
+        elif name == "minkowski":
+            raw = raw ** (1 / self.metric.order)
+        for _ in range(self.metric.degree):
             raw = in_units(raw, 1 / self.unit)
         return raw
 
     def raw_distances(self, true: np.ndarray) -> np.ndarray:
-        """The inverse of `true_distances`."""
-        for _ in range(_DEGREE.get(str(self.metric.name), 0)):
+        """The inverse of `true_distances`, for a metric of Euclidean order."""
+        for _ in range(self.metric.degree):
             true = in_units(true, self.unit)
         if self.metric.name == "haversine":
             return (2 * np.sin(np.minimum(true, np.pi) / 2)) ** 2
         if self.metric.name in ("cosine", "correlation"):
             return 2 * true
         return true**2 if self.metric.name == "euclidean" else true
+
+
+def coarser(dtype: np.dtype, X: Array) -> np.dtype:
+    """The precision of the numbers of `X`, once they have been cast to `dtype`."""
+    return np.dtype(np.float32) if dtype_of(X) == np.float32 else dtype
+
+
+def _scale_of(X: Array, metric: Metric, reach: float, place: Place) -> Scale:
+    size = max(largest(X.data if sp.issparse(X) else X, place), reach)
+    spread = _typical_spread(X) or size
+    extreme = spread < _SMALLEST_SPREAD or size > _LARGEST_SIZE
+    unit = size / _LARGEST_IN_UNITS
+    # High powers would overflow at ordinary sizes.
+    if metric.degree and spread and (extreme or metric.name == "minkowski"):
+        unit = max(unit, spread)
+    elif unit < 1:
+        return Scale(size, 1.0, extreme)
+    return Scale(size, 2.0 ** min(max(math.frexp(unit)[1], -1000), 1000), extreme)
+
+
+def _typical_spread(X: Array) -> float:
+    """How far a typical point lies from the middle, along its farthest axis; 0 if none is seen."""
+    sample = X[:: max(1, X.shape[0] // _SAMPLE_ROWS), :]
+    if sp.issparse(X):
+        spreads = abs(sample).max(axis=1).toarray().ravel()
+    else:
+        halves = HOST.put(sample, np.float64) / 2  # whose differences cannot overflow
+        middle = np.sort(halves, axis=0)[len(halves) // 2]
+        spreads = np.abs(halves - middle).max(axis=1)
+    spreads = np.sort(spreads[spreads > 0])
+    return 2 * min(float(spreads[len(spreads) // 2]), _LARGEST_IN_UNITS) if len(spreads) else 0.0
 
 
 def _stays_sparse(X: Array, metric: Metric, place: Place) -> bool:
@@ -151,22 +213,35 @@ def _stays_sparse(X: Array, metric: Metric, place: Place) -> bool:
     return 20 * X.nnz < math.prod(X.shape) or not fits(32 * math.prod(X.shape), place)
 
 
-def _on_globe(X: Array, place: Place) -> Array:
+def _check_radians(X: Array, place: Place) -> None:
     if X.shape[1] != 2:
         raise ValueError("The haversine metric needs 2 columns: latitude and longitude.")
+    for column, (angle, limit) in enumerate([("latitude", math.pi / 2), ("longitude", math.tau)]):
+        if (size := largest(X[:, column], place)) > limit * (1 + _ANGLE_ROUNDING):
+            raise ValueError(
+                f"The haversine metric takes latitude and longitude in radians, but a {angle} has "
+                f"the magnitude {size:g}. Convert degrees with numpy.radians, and put the "
+                "latitude first."
+            )
+
+
+def _on_globe(X: Array, place: Place) -> Array:
     xp = place.xp
     ring = xp.cos(X[:, 0])
     return xp.stack([ring * xp.cos(X[:, 1]), ring * xp.sin(X[:, 1]), xp.sin(X[:, 0])], axis=1)
 
 
-def _less_own_means(X: Array, place: Place) -> Array:
-    xp, X = place.xp, X - X[:, :1]
+def _less_own_means(X: Array, place: Place) -> tuple[Array, Array]:
+    """Centred rows, and their means."""
+    xp, first = place.xp, X[:, :1]
+    X = X - first
     if xp.any(flat := xp.all(X == 0, axis=1)):
         raise ValueError(
             f"Row {int(xp.nonzero(flat)[0][0])} is constant, so its correlation with other rows "
             "is undefined. Drop it, or choose another metric."
         )
-    return X - xp.mean(X, axis=1, keepdims=True)
+    means = xp.mean(X, axis=1, keepdims=True)
+    return X - means, (first + means)[:, 0]
 
 
 def _directions(X: Array, place: Place) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._kernels.dense import extremes
+from .._kernels.subnormal import divided
 from .._runtime.backend import Array, Place
 from .._runtime.blocks import even_length, slices, stack
 from .._runtime.cluster import fold_panels, release_workers
@@ -51,6 +52,11 @@ class Distances:
     def recipe(self) -> Callable[[Place], "Distances"] | None:
         """A picklable function that builds this source elsewhere, if that takes no n x n array."""
         return None
+
+    @property
+    def precision(self) -> np.dtype:
+        """The dtype to which the distances have been rounded."""
+        return self.dtype
 
     @cached_property
     def height(self) -> int:
@@ -121,9 +127,8 @@ def unit_for(extent: float) -> float:
 
 
 def in_units(values: Array, unit: float) -> Array:
-    # Two steps, since the unit itself may lie outside float32's range.
-    half = 2.0 ** (math.frexp(unit)[1] // 2)
-    return values if unit == 1 else values / half / (unit / half)
+    """`values` over a power of two."""
+    return values if unit == 1 else divided(values, unit)
 
 
 def off_diagonal(rows: Any, width: int, place: Place) -> Array:

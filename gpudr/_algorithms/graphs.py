@@ -11,7 +11,9 @@ from .._runtime.blocks import slices
 from .._runtime.inputs import Input
 from .._runtime.memory import block_length, require_if_large
 from .._runtime.warn import warn
-from .finder import Edges, Finder, joined
+from .cloud import coarser
+from .finder import Finder, joined
+from .ties import Edges, Ties
 
 _NEAR = 16
 _BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies that a search makes
@@ -27,7 +29,9 @@ class Stored(Finder):
     def __init__(self, matrix: Any, own: bool) -> None:
         self.m, self.n = matrix.shape
         self.own = own
-        self.edges = edges_of(matrix)
+        self.ties = Ties(coarser(np.dtype(np.float64), matrix))
+        edges = edges_of(matrix)
+        self.edges = edges._replace(lengths=np.maximum(edges.lengths, 0))
         if own:  # every point is its own first neighbour, whether or not that is stored
             loops = Edges(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
             self.edges = joined([loops, self.edges.where(self.edges.tails != self.edges.heads)])
@@ -45,10 +49,10 @@ class Stored(Finder):
 
     def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
         edges = self.edges if rows is None else self.edges.where(np.isin(self.edges.tails, rows))
-        return edges.shortest(k)
+        return self.ties.shortest(edges, k)
 
     def within(self, radius: float) -> Edges:
-        return self.edges.where(self.edges.lengths <= radius)
+        return self.ties.within(self.edges, radius)
 
     def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
         return self.edges.where(part[self.edges.tails] != part[self.edges.heads])
@@ -128,8 +132,7 @@ def connect(graph: Any, finder: Finder) -> tuple[Any, int, int]:
     near = finder.nearest(min(n, _NEAR)) if count > _NEAR else None
     while count > 1:
         edges = _ways_out(finder, part, count, near)
-        edges = edges.where(np.argsort(edges.lengths, kind="stable"))
-        edges = edges.where(np.sort(np.unique(part[edges.tails], return_index=True)[1]))
+        edges = finder.ties.in_order(finder.ties.shortest(edges, 1, groups=part))
         if not len(edges.tails):
             break
         # Ranks stand for lengths, which may be zero; equal lengths could close a cycle.
@@ -153,7 +156,7 @@ def _ways_out(finder: Finder, part: np.ndarray, count: int, near: Edges | None) 
     best, seen = np.full(count, np.inf), np.zeros(len(part))
     np.minimum.at(best, part[known.tails], known.lengths)
     np.maximum.at(seen, near.tails, near.lengths)
-    rows = np.flatnonzero(asking & (seen < best[part]))
+    rows = np.flatnonzero(asking & (seen <= finder.ties.window(best)[1][part]))
     return joined([known, finder.nearest_foreign(rows, part)]) if len(rows) else known
 
 

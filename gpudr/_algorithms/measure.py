@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,34 +11,39 @@ from scipy.spatial.distance import cdist
 
 from .._kernels import folds
 from .._kernels.dense import extremes
-from .._kernels.sparse_folds import SparsePoints
+from .._kernels.subnormal import cast
 from .._runtime.backend import HOST, Array, dtype_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
 from .cloud import Cloud
-from .metrics import densified
+from .metrics import Metric, densified
+from .paired import out_of_range, paired_sums, scaled_distances
 
 _DIRECT_DIMENSIONS = 12  # up to here, differences are as quick as a matrix product
+# SciPy's metrics that are proportional to the data and take powers of it, which can overflow.
+_POWERED = ("euclidean", "minkowski", "seuclidean", "mahalanobis")
+_SHRINK = 2.0**-600
 
 
-def measure(A: Cloud, rows: Any, B: Cloud, columns: slice) -> Array:
-    """Distances from some of A's points to a run of B's."""
+def measure(A: Cloud, rows: Any, B: Cloud, columns: slice, dtype: np.dtype) -> Array:
+    """Distances from some of A's points to a run of B's; infinite if `dtype` cannot hold them."""
     block = _Block(A, rows, B, columns)
-    if not A.metric.native:
-        return block.in_parts(_on_host)
-    raw = _squares(block) if A.metric.euclidean_order else _OTHERS[str(A.metric.name)](block)
-    return A.place.put(B.true_distances(raw), A.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return cast(_native(block) if A.metric.native else block.in_parts(_on_host), dtype, A.place)
 
 
-def paired_sums(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> Array:
-    """Pair by pair, by differences in float64: squared distances, or a sparse cloud's own fold."""
-    if not A.sparse:
-        i, j = A.place.put(i, np.int64), A.place.put(j, np.int64)
-        return folds.paired_squares(A.points, i, B.points, j, A.place, A.n * B.n)
-    out, mine, theirs = np.empty(len(i)), A.sparse_points, B.sparse_points
-    for part in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
-        out[part] = SparsePoints(mine.X[i[part]] - theirs.X[j[part]], mine.kind).alone
-    return out
+def _native(block: "_Block") -> Array:
+    A, B, metric = block.A, block.B, block.A.metric
+    raw = _squares(block) if metric.euclidean_order else _OTHERS[str(metric.name)](block)
+    if not (metric.degree and (A.extreme or metric.name == "minkowski")):
+        return B.true_distances(raw)
+    lost = out_of_range(raw)
+    distances = B.true_distances(raw)
+    lost |= distances == math.inf  # perhaps only by the rounding of a root
+    i, j = block.pairs(lost)
+    if len(i):
+        distances[lost] = A.place.put(scaled_distances(A, i, B, j), dtype_of(distances))
+    return distances
 
 
 @dataclass
@@ -69,7 +75,7 @@ class _Block:
         """Over the coordinates that sparse points fill, in float64."""
         mine = self.A.sparse_points
         total = mine.fold(self.rows, self.B.sparse_points, self.columns)
-        if self.A.metric.name not in ("hamming", "jaccard"):  # which count, exactly
+        if not self.A.metric.counts_coordinates:
             self.mend(total, total < mine.alone[self.rows, None] * 2.0**-11)
         return total
 
@@ -102,7 +108,7 @@ def _squares(block: _Block) -> Array:
     own = X[:, -2:-1]
     squares = xp.concat([-2 * X[:, :-2], X[:, -1:], own], axis=1) @ Y.T
     # Two points that are close have about the same length.
-    close = squares < own * (2.0**-5 if A.dtype == np.float32 else 2.0**-11)
+    close = squares < own * (2.0**-5 if A.working_dtype == np.float32 else 2.0**-11)
     if 8 * int(xp.count_nonzero(close)) > math.prod(squares.shape) > 1024:
         return block.fold(folds.SQUARES)
     block.mend(squares, close)
@@ -146,40 +152,20 @@ def _bray_curtis(block: _Block) -> Array:
     return total / xp.where(sums > 0, sums, 1.0)
 
 
-def _minkowski(block: _Block) -> Array:
-    """Pairs whose powers underflow or overflow are scaled by their own largest difference."""
-    A, xp = block.A, block.A.place.xp
-    p, limits = float(A.metric.params["p"]), np.finfo(A.dtype)
-    with np.errstate(over="ignore"):
-        total = block.fold(folds.POWERS)
-    lost = (total < float(limits.tiny / limits.eps)) | (total == math.inf)
-    (i, j), total, mended = block.pairs(lost), total ** (1 / p), []
-    for part in slices(len(i), block_length(A.place, 8 * A.points.shape[1])):
-        gaps = xp.abs(A.columns(i[part]) - block.B.columns(j[part]))
-        size = xp.max(gaps, axis=0)
-        mended.append(size * xp.sum((gaps / xp.where(size > 0, size, 1.0)) ** p, axis=0) ** (1 / p))
-    if mended:
-        total[lost] = xp.concat(mended)
-    return total
-
-
 _OTHERS: dict[str, Callable[[_Block], Array]] = {
     "braycurtis": _bray_curtis,
     "chebyshev": lambda block: block.fold(folds.LARGEST),
     "hamming": _hamming,
     "jaccard": _jaccard,
     "manhattan": _manhattan,
-    "minkowski": _minkowski,
+    "minkowski": lambda block: block.fold(folds.POWERS),
 }
 
 
 def _on_host(block: _Block) -> np.ndarray:
     A, rows, B, columns = block.A, block.rows, block.B, block.columns
     X, Y = (densified(c.points[index], HOST, np.float64) for c, index in ((A, rows), (B, columns)))
-    name = "cityblock" if A.metric.name == "manhattan" else A.metric.name
-    if name in ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"):
-        X, Y = X != 0, Y != 0
-    D = cdist(X, Y, name, **A.metric.params)
+    D = _by_scipy(X, Y, A.metric)
     if A is B:
         D[np.arange(A.n)[rows][:, None] == np.arange(A.n)[columns]] = 0
     low, top = extremes(D, HOST)
@@ -187,7 +173,22 @@ def _on_host(block: _Block) -> np.ndarray:
         wrong = ~np.isfinite(D) | (D <= -1e-12)
         i, j = block.pairs(wrong)
         raise ValueError(
-            f"The metric {name!r} gave {D[wrong][0]} for rows {i[0]} and {j[0]}, but distances "
-            "must be finite and zero or more."
+            f"The metric {A.metric.name!r} gave {D[wrong][0]} for rows {i[0]} and {j[0]}, but "
+            "distances must be finite and zero or more."
         )
-    return (np.maximum(D, 0) if low < 0 else D).astype(A.dtype, copy=False)
+    return np.maximum(D, 0) if low < 0 else D
+
+
+def _by_scipy(X: np.ndarray, Y: np.ndarray, metric: Metric) -> np.ndarray:
+    if callable(metric.name):  # a partial has no name, which SciPy could take for one of its own
+        return cdist(X, Y, partial(metric.name, **metric.params))
+    if metric.boolean:
+        X, Y = X != 0, Y != 0
+    if metric.name in ("cosine", "correlation"):  # whose squared lengths could overflow
+        X, Y = (np.ldexp(Z, -np.frexp(np.abs(Z).max(axis=1, keepdims=True))[1]) for Z in (X, Y))
+    name = "cityblock" if metric.name == "manhattan" else metric.name
+    D = cdist(X, Y, name, **metric.params)
+    if name in _POWERED and not np.isfinite(D.max()):
+        shrunk = cdist(X * _SHRINK, Y * _SHRINK, name, **metric.params)
+        D = np.where(np.isfinite(D) | (shrunk == 0), D, shrunk / _SHRINK)
+    return D

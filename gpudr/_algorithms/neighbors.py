@@ -1,13 +1,11 @@
 """The choice of a neighbour search."""
 
-import math
-
 from .cloud import Cloud
 from .distances import Distances
 from .finder import Finder
 from .points import Points
 from .tile_search import Measured, Products, Rows, Tiles
-from .tree_search import Tree
+from .tree_search import Tree, suits_tree
 
 
 def finder_among(source: Distances) -> Finder:
@@ -28,8 +26,4 @@ def _tiles(queries: Cloud, points: Cloud) -> Tiles:
 
 
 def finder(queries: Cloud, points: Cloud) -> Finder:
-    # A tree prunes little once there are fewer points than orthants.
-    low = points.points.shape[1] <= max(4, 0.7 * math.log2(points.n))
-    if low and points.metric.norm and not points.sparse:
-        return Tree(queries, points)
-    return _tiles(queries, points)
+    return Tree(queries, points) if suits_tree(points) else _tiles(queries, points)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._kernels.subnormal import cast
 from .._runtime.backend import Array, Place, place_of, to_host
 from .._runtime.blocks import each, even_length, slices, stack
 from .._runtime.memory import block_length
-from .cloud import Cloud
-from .distances import Distances, largest
+from .cloud import Cloud, coarser
+from .distances import Distances
 from .measure import measure
 from .metrics import Metric
 
@@ -41,10 +42,12 @@ class Points(Distances):
         return even_length(self.n, longest, place)
 
     def rows(self, index: Any) -> Array:
-        return self.place.put(measure(self.cloud, index, self.cloud, slice(0, self.n)))
+        return self.place.put(measure(self.cloud, index, self.cloud, slice(0, self.n), self.dtype))
 
     def _panel(self, rows: slice) -> Array:
-        return self.place.put(measure(self.cloud, rows, self.cloud, slice(0, rows.stop)))
+        return self.place.put(
+            measure(self.cloud, rows, self.cloud, slice(0, rows.stop), self.dtype)
+        )
 
     def symmetric_matrix(self) -> Array:
         """All distances, each computed once so that the matrix is exactly symmetric."""
@@ -54,7 +57,8 @@ class Points(Distances):
             panel = self._panel(rows)
             out[rows, : rows.start] = panel[:, : rows.start]
             out[: rows.start, rows] = panel[:, : rows.start].T
-            out[rows, rows] = xp.minimum(panel[:, rows], panel[:, rows].T)
+            index = self.place.arange(rows.start, rows.stop)
+            out[rows, rows] = xp.where(index[:, None] > index, panel[:, rows], panel[:, rows].T)
 
         # Thin panels spare nearly half of the pairs, if those cost more than a panel's calls.
         work = self.n**2 * self.metric.pair_cost(self.X) if self.metric.native else np.inf
@@ -64,9 +68,6 @@ class Points(Distances):
 
     def matrix_from(self, X: Array) -> Array:
         """The distances from other points to these."""
-        home = place_of(X)
-        reach = largest(home.put(X.data if sp.issparse(X) else X, self.dtype), home)
-        self.cloud = Cloud(self.X, self.metric, self.dtype, self.place, reach=reach)
         crossing, m = Crossing(X, self.cloud, self.dtype, self.place), X.shape[0]
         height = even_length(m, self.height, self.place)
         if height >= m:  # spares a copy
@@ -79,14 +80,15 @@ class Crossing:
 
     def __init__(self, X: Array, cloud: Cloud | None, dtype: np.dtype, place: Place) -> None:
         self.place, self.dtype, self.values = place, dtype, X
-        self.cloud: Any = cloud
+        self.precision = coarser(dtype, X)
+        self.cloud: Any = cloud and cloud.reaching(X)
         self.m, self.n = X.shape[0], cloud.n if cloud else X.shape[1]
-        self.new: Any = cloud and Cloud(X, cloud.metric, cloud.dtype, place, cloud)
+        self.new: Any = cloud and Cloud(X, cloud.metric, cloud.dtype, place, self.cloud)
         self.height = block_length(cloud.place if cloud else place, 8 * self.n)
 
     def rows(self, index: Any) -> Array:
         if self.new and self.cloud:
-            block = measure(self.new, index, self.cloud, slice(0, self.n))
+            block = measure(self.new, index, self.cloud, slice(0, self.n), self.dtype)
         else:
             block = place_of(self.values).take(self.values, index)
-        return self.place.put(block, self.dtype)
+        return cast(block, self.dtype, self.place)

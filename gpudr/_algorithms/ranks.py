@@ -5,13 +5,14 @@ import numpy as np
 from .._kernels.ranks import count_below
 from .._runtime.backend import to_host
 from .._runtime.blocks import fold, slices
-from .finder import Finder
+from .finder import Finder, edges_at_once
 from .graphs import others
+from .ties import Edges
 from .tile_search import Products, Tiles
 
 
 def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:
-    """Venna and Kaski's measure. Equal distances rank by index."""
+    """Venna and Kaski's measure. Tied distances rank by index."""
     n = ranking.n
     index = others(neighbors, k).heads.reshape(n, k)
     place, bounded = ranking.place, isinstance(ranking, Products)
@@ -21,25 +22,34 @@ def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:
         distance[:] = ranking.exact(np.repeat(np.arange(n), k), index.ravel(), distance).reshape(
             n, k
         )
-        bounds[:] = ranking.doubt(distance)
+        bounds[:] = ranking.doubt(*ranking.ties.window(distance))
+
+    def settle(
+        nearer: np.ndarray, i: np.ndarray, slot: np.ndarray, j: np.ndarray, values: np.ndarray
+    ) -> None:
+        """Count each point `j` that comes before the neighbour in this `slot` of point `i`."""
+        rival = j != index[i, slot]
+        i, slot, j, values = (part[rival] for part in (i, slot, j, values))
+        rivals = Edges(i, j, ranking.exact(i, j, values))
+        anchors = Edges(i, index[i, slot], distance[i, slot])
+        tied = ranking.ties.tied(rivals, anchors)
+        before = np.where(tied, j < anchors.heads, rivals.lengths < anchors.lengths) | (i == j)
+        np.add.at(nearer.reshape(-1), (i * k + slot)[before], 1)
 
     def count(nearer: np.ndarray, where: tuple[slice, slice, bool]) -> None:
         rows, columns, mirrored = where
         tile = ranking.tile(rows, columns)
         if not bounded:  # whole rows, which hold the neighbours' distances too
             theirs = place.xp.take_along_axis(tile, place.put(index[rows]), axis=1)
-            bounds[:, rows] = distance[rows] = to_host(theirs)
+            distance[rows] = ranking.distances(to_host(theirs))
+            low, high = ranking.ties.window(distance[rows])
+            bounds[0, rows] = np.where(low > 0, low, -np.inf)  # what is below zero ties with it
+            bounds[1, rows] = np.minimum(high, np.finfo(ranking.dtype).max)
         for part, mine, theirs in ((tile, rows, columns), (tile.T, columns, rows))[: 1 + mirrored]:
             low, high = bounds[:, mine]
-            counts, i, slot, j = count_below(part, low, high, place, n * n)
-            nearer[mine] += counts
-            i, j = i + mine.start, j + theirs.start
-            i, slot, j = (a[j != index[i, slot]] for a in (i, slot, j))
-            exact = ranking.exact(i, j, distance[i, slot])
-            before = (exact < distance[i, slot]) | (
-                (exact == distance[i, slot]) & (j < index[i, slot])
-            )
-            np.add.at(nearer, (i, slot), before | (i == j))
+            doubts = count_below(part, low, high, nearer[mine], edges_at_once(), place, n * n)
+            for i, slot, j, values in doubts:
+                settle(nearer, i + mine.start, slot, j + theirs.start, values)
 
     blocks = (
         ranking.tiles(n)

@@ -1,7 +1,7 @@
 """Neighbours by a look at every pair."""
 
-import copy
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ from .._runtime.backend import HOST, Array, to_host
 from .._runtime.blocks import each, fold, slices, stack
 from .._runtime.memory import block_length
 from .cloud import Cloud
-from .distances import largest
-from .finder import Edges, Finder
-from .measure import measure, paired_sums
+from .finder import Finder, edges_at_once
+from .measure import measure
+from .paired import out_of_range, paired_sums, scaled_distances
+from .ties import Edges, Ties, ties_between
+
+_FARTHEST = float(np.finfo(np.float64).max)  # stands for a distance that overflows
+_BOX = 2.0**48  # coordinates are clipped to this for float32 products, which only shortens pairs
 
 
 class Tiles(Finder):
     """A tile of pairs at a time."""
 
     symmetric = False
-    part: Array = None  # if set, pairs within one part are passed over
     dtype: np.dtype
 
     def tile(self, rows: Any, columns: slice) -> Array:
@@ -28,13 +31,13 @@ class Tiles(Finder):
         raise NotImplementedError
 
     def distances(self, values: np.ndarray) -> np.ndarray:
-        return values
+        return np.maximum(values, 0)  # a table may hold rounding below zero
 
     def values(self, distances: np.ndarray) -> np.ndarray:
         return distances
 
     def exact(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return values
+        return self.distances(values)
 
     @property
     def tile_shape(self) -> tuple[int, int]:
@@ -42,14 +45,6 @@ class Tiles(Finder):
         if self.m >= side:  # enough tiles for threads to share evenly
             return (min(side, max(256, -(-self.m // 4))),) * 2
         return self.m, side * side // self.m
-
-    def _foreign_tile(self, rows: Any, columns: slice) -> Array:
-        tile, place = self.tile(rows, columns), self.place
-        if self.part is None:
-            return tile
-        return place.xp.where(
-            place.take(self.part, rows)[:, None] == self.part[columns], np.inf, tile
-        )
 
     def tiles(self, m: int) -> list[tuple[slice, slice, bool]]:
         """Rows, columns, and whether the tile also stands for its mirror image."""
@@ -64,7 +59,7 @@ class Tiles(Finder):
     def candidates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         def offer(best: Smallest, where: tuple[slice, slice, bool]) -> None:
             chosen = where[0] if len(rows) == self.m else rows[where[0]]
-            best.offer(self._foreign_tile(chosen, where[1]), *where)
+            best.offer(self.tile(chosen, where[1]), *where)
 
         def start() -> Smallest:
             return Smallest(len(rows), count, self.dtype, self.place, self.m * self.n)
@@ -78,17 +73,48 @@ class Tiles(Finder):
         distance = np.where(np.isfinite(values), distance.reshape(values.shape), np.inf)
         return index, distance, self.distances(values[:, -1])
 
-    def ball(self, rows: np.ndarray, radii: np.ndarray) -> Edges:
-        tile = self._foreign_tile(rows, slice(0, self.n))
-        # With room for a tile that is computed again to be rounded another way.
-        inside = tile <= self.place.put(self.values(radii)[:, None] * (1 + 1e-4), self.dtype)
-        i, j = map(to_host, self.place.xp.nonzero(inside))
-        return Edges(rows[i], j, self.exact(rows[i], j, HOST.put(tile[inside], np.float64)))
+    def ball(self, rows: np.ndarray, radii: np.ndarray) -> Iterator[Edges]:
+        xp, tile = self.place.xp, self.tile(rows, slice(0, self.n))
+        with np.errstate(over="ignore"):
+            # With room for a tile that is computed again to be rounded another way.
+            limits = np.minimum(self.values(radii) * (1 + 1e-4), np.finfo(self.dtype).max)
+        inside = tile <= self.place.put(limits[:, None], self.dtype)
+        crowded = int(xp.count_nonzero(inside)) > edges_at_once()
+        for part in slices(len(rows), max(1, edges_at_once() // self.n) if crowded else len(rows)):
+            i, j = map(to_host, xp.nonzero(inside[part, :]))
+            values = HOST.put(tile[part, :][inside[part, :]], np.float64)
+            yield Edges(rows[part][i], j, self.exact(rows[part][i], j, values))
 
     def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
-        foreign = copy.copy(self)
-        foreign.part, foreign.zero_is_same = self.place.put(part), False
-        return foreign.nearest(1, rows)
+        return _Foreign(self, part).nearest(1, rows)
+
+
+class _Foreign(Tiles):
+    """As `search`, but pairs within one `part` are passed over."""
+
+    zero_is_same = False
+
+    def __init__(self, search: Tiles, part: np.ndarray) -> None:
+        self.search, self.m, self.n, self.ties = search, search.m, search.n, search.ties
+        self.place, self.dtype, self.symmetric = search.place, search.dtype, search.symmetric
+        self.part = self.place.put(part)
+
+    @property
+    def tile_shape(self) -> tuple[int, int]:
+        return self.search.tile_shape
+
+    def tile(self, rows: Any, columns: slice) -> Array:
+        same = self.place.take(self.part, rows)[:, None] == self.part[columns]
+        return self.place.xp.where(same, np.inf, self.search.tile(rows, columns))
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        return self.search.distances(values)
+
+    def values(self, distances: np.ndarray) -> np.ndarray:
+        return self.search.values(distances)
+
+    def exact(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self.search.exact(i, j, values)
 
 
 class Rows(Tiles):
@@ -97,6 +123,7 @@ class Rows(Tiles):
     def __init__(self, source: Any, m: int, missing: bool = False) -> None:
         self.source, self.m, self.n, self.missing = source, m, source.n, missing
         self.place, self.dtype, self.zero_is_same = source.place, source.dtype, False
+        self.ties = Ties(source.precision)
 
     @property
     def tile_shape(self) -> tuple[int, int]:
@@ -112,11 +139,20 @@ class Measured(Tiles):
 
     def __init__(self, queries: Cloud, points: Cloud) -> None:
         self.queries, self.points, self.m, self.n = queries, points, queries.n, points.n
-        self.place, self.dtype, self.symmetric = points.place, points.dtype, queries is points
+        self.place, self.symmetric = points.place, queries is points
+        self.dtype = points.working_dtype
         self.zero_is_same = points.metric.native
+        self.ties = ties_between(queries, points, self._arithmetic_error())
+
+    def _arithmetic_error(self) -> float:
+        """Of an `exact` distance, relative. Sparse points and SciPy are summed in float64."""
+        if self.points.sparse or not self.points.metric.native:
+            return 0.0
+        return math.sqrt(self.points.points.shape[1]) * float(np.finfo(self.dtype).eps)
 
     def tile(self, rows: Any, columns: slice) -> Array:
-        return measure(self.queries, rows, self.points, columns)
+        tile = measure(self.queries, rows, self.points, columns, self.dtype)
+        return self.place.xp.minimum(tile, _FARTHEST) if self.points.extreme else tile
 
 
 class Products(Measured):
@@ -128,10 +164,14 @@ class Products(Measured):
         d = points.points.shape[1]
         # The rounding of a dot product of d terms, of the cast, and of the sums that follow.
         self.error = (d + 12) * 2.0**-24
+        self.underflow = (d + 12) * 2.0**-120  # the same terms, if they are flushed to zero
         if "single" not in points.indexes:
             points.indexes["single"] = self._single(points)
         self.Y, self.y = points.indexes["single"]
         self.X, self.x = (self.Y, self.y) if queries is points else self._single(queries)
+
+    def _arithmetic_error(self) -> float:
+        return 0.0
 
     def forget(self) -> None:
         del self.points.indexes["single"], self.X, self.Y
@@ -139,19 +179,14 @@ class Products(Measured):
     def _single(self, cloud: Cloud) -> tuple[Array, Array]:
         """Centred rows, and half of their squared lengths less the error."""
         place, centre, shape = self.place, cloud.centre, cloud.points.shape
+
+        def centred(rows: slice) -> Array:
+            block = cloud.points[rows, :] - centre
+            return place.xp.clip(block, -_BOX, _BOX) if cloud.extreme else block
+
         length = block_length(place, 8 * shape[1], 1 << 19)
-        X = stack(
-            lambda rows: cloud.points[rows, :] - centre,
-            shape,
-            self.dtype,
-            length,
-            place,
-            "neighbours",
-        )
-        halves = place.xp.vecdot(X, X) * ((1 - 2 * self.error) / 2)
-        if not math.isfinite(4 * largest(halves, place)):
-            raise ValueError("The new points lie too far from the fitted ones to be measured.")
-        return X, halves
+        X = stack(centred, shape, self.dtype, length, place, "neighbours")
+        return X, place.xp.vecdot(X, X) * ((1 - 2 * self.error) / 2) - self.underflow
 
     def tile(self, rows: Any, columns: slice) -> Array:
         tile = self.place.take(self.X, rows) @ self.Y[columns, :].T
@@ -161,22 +196,38 @@ class Products(Measured):
         return tile
 
     def distances(self, values: np.ndarray) -> np.ndarray:
-        return self.points.true_distances(2 * np.maximum(values, 0))
+        with np.errstate(over="ignore"):
+            distances = self.points.true_distances(2 * np.maximum(values, 0))
+        return np.where(np.isfinite(values), np.minimum(distances, _FARTHEST), np.inf)
 
     def values(self, distances: np.ndarray) -> np.ndarray:
-        return self.points.raw_distances(distances) / 2
+        with np.errstate(over="ignore"):
+            return self.points.raw_distances(distances) / 2
 
-    def doubt(self, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each query's distances, the tile values that might stand for just that distance."""
-        values, halves = self.values(distances), HOST.put(self.x, np.float64)[:, None]
+    def doubt(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each query, the tile values that might stand for distances from `low` to `high`."""
+        values = np.minimum(self.values(low), _BOX**2)
+        halves = np.maximum(HOST.put(self.x, np.float64)[:, None], 0)
         # A point at that distance has at most this half of its squared length.
         theirs = (np.sqrt(halves) + np.sqrt(values)) ** 2
-        return values - 4 * self.error * (halves + theirs), values * (1 + 1e-6)
+        least = values - 4 * self.error * (halves + theirs) - 4 * self.underflow
+        maybe_clipped = theirs > _BOX**2 / 4
+        most = np.minimum(self.values(high), np.finfo(self.dtype).max / 2) * (1 + 1e-6)
+        return np.where(maybe_clipped, -np.inf, least), most
 
     def exact(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> np.ndarray:
-        def squares(part: slice) -> np.ndarray:
-            return to_host(paired_sums(self.queries, i[part], self.points, j[part]))
+        queries, points = self.queries, self.points
+
+        def distances(part: slice) -> np.ndarray:
+            with np.errstate(over="ignore"):
+                squares = to_host(paired_sums(queries, i[part], points, j[part]))
+                if not (points.extreme and points.metric.degree):
+                    return points.true_distances(squares)
+                lost = out_of_range(squares)
+                out = points.true_distances(squares)
+            out[lost] = scaled_distances(queries, i[part][lost], points, j[part][lost])
+            return np.minimum(out, _FARTHEST)
 
         length = block_length(self.place, 64, 1 << 20)
-        parts = each(squares, slices(len(i), length), self.place, "neighbours")
-        return self.points.true_distances(np.concatenate([np.empty(0), *parts]))
+        parts = each(distances, slices(len(i), length), self.place, "neighbours")
+        return np.concatenate([np.empty(0), *parts])
