@@ -13,6 +13,7 @@ from typing import Any
 from .backend import HOST, Place, choose_place
 from .config import setting
 from .memory import fits
+from .precision import full_precision
 from .threads import blas_threads, check_n_jobs, thread_count
 
 THREADED_WORK = 4e6  # operations below which starting a thread costs more than it saves
@@ -85,7 +86,7 @@ def _on_gpu(place: Place) -> Iterator[None]:
     import cupy
     import cupyx
 
-    with place.current(), cupyx.errstate(linalg="raise"):
+    with place.current(), cupyx.errstate(linalg="raise"), full_precision():
         pool = cupy.get_default_memory_pool()
         cached = pool.free_bytes()
         try:
