@@ -35,7 +35,7 @@ sanitize() {
         --kernel-name kns=_gpu "$python" -c '
 import sys, cupy, pytest
 cupy.cuda.set_allocator(None)
-sys.exit(pytest.main(sys.argv[1:]))' -q tests/gpu -k "kernel and not build and not whole_calls"
+sys.exit(pytest.main(sys.argv[1:]))' -q tests/gpu/test_*_kernel*.py
 }
 
 benchmark() {
