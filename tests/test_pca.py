@@ -236,10 +236,7 @@ def sparse_example(name):
 @pytest.mark.parametrize("name", ["flat", "repeated", "one-hot", "low rank", "dominant"])
 @pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("k", [1, 7])
-@pytest.mark.parametrize("fused_from", [0, np.inf])
-def test_few_axes_of_sparse_data(name, wide, k, fused_from, monkeypatch):
-    monkeypatch.setattr("gpudr._kernels.jit.FUSED_PAIRS", fused_from)
-    monkeypatch.setattr("gpudr._kernels.sparse._PART", 1000)
+def test_few_axes_of_sparse_data(name, wide, k):
     X = sp.csr_array(sparse_example(name).T) if wide else sparse_example(name)
     model = PCA(k)
     scores, centred = model.fit_transform(X), X.toarray() - X.mean(axis=0)

@@ -55,7 +55,7 @@ class Shifted:
 
     def times(self, block: Array, V: Array) -> Array:
         if self.sparse:  # sparse products run on the host
-            product = (block @ V).toarray() if sp.issparse(V) else sparse.times(block, to_host(V))
+            product = (block @ V).toarray() if sp.issparse(V) else block @ to_host(V)
             return self.place.put(product)
         return block @ V
 
@@ -109,8 +109,6 @@ class Shifted:
         V, offset = place.put(V, dtype), place.put(offset, dtype)[None, :]
         V = by_rows(V, place) if self.n > k else V
         height = min(self.height(min(4 * k, 512)), max(512, block_length(place, 8 * k, 1 << 20)))
-        if tiled := k < 16 < self.n // 16:  # NumPy broadcasts short rows slowly
-            offset = place.xp.tile(offset, (min(height, self.n), 1))
         out = place.empty((self.n, k), dtype)
 
         def fill(rows: slice) -> None:
@@ -118,7 +116,7 @@ class Shifted:
                 out[rows, :] = place.put(self.times(self.block(rows), V), dtype)
             else:
                 put_product(out, rows, self.block(rows), V, place)
-            out[rows, :] += offset[: rows.stop - rows.start, :] if tiled else offset
+            out[rows, :] += offset
 
         each(fill, slices(self.n, height), place, "projection")
         return out

@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._kernels import sparse
 from .._kernels.dense import largest_eigenpairs, products_per_solve
 from .._runtime.backend import Array, Place, to_host
 from .._runtime.blocks import each, slices
@@ -200,22 +199,26 @@ def _by_svd(Z: Shifted) -> Axes:
 
 def _by_lanczos(Z: Shifted, k: int, seed: Seed, steps: int) -> Axes | None:
     """For sparse data, on its shorter side. None if wanted axes are weak, equal or slow to part."""
-    axes, products, wide = _column_pass(Z)[1], sparse.Products(Z.X), Z.n < Z.d
+    axes = _column_pass(Z)[1]
+    X = Z.X
+    transposed = X.T
+    wide = Z.n < Z.d
 
-    def centred(U: np.ndarray) -> np.ndarray:
-        return U - U.sum(axis=1, keepdims=True) / Z.n
+    def centered(u: np.ndarray) -> np.ndarray:
+        return u - u.mean(axis=0)
 
     def product(V: np.ndarray) -> np.ndarray:
+        # SciPy multiplies two vectors sooner one by one than together.
         if wide:
-            return centred(products.rows(products.columns(centred(V))))
-        return products.columns(centred(products.rows(V)))
+            return np.array([centered(X @ (transposed @ centered(v))) for v in V])
+        return np.array([transposed @ centered(X @ v) for v in V])
 
     found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), steps, seed)
     if found is None or found[0][-1] < _WEAK * found[0][0]:
         return None
     values, V = found
     if wide:
-        V = products.columns(centred(V.T)).T / np.sqrt(values)
+        V = transposed @ centered(V) / np.sqrt(values)
     return axes(values, Z.place.put(V))
 
 
