@@ -13,10 +13,11 @@ from .._kernels.dense import by_rows, longest_sum, put_product
 from .._kernels.scatter import is_narrow, narrow_scatter
 from .._runtime.backend import HOST, Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import each, fold, slices
-from .._runtime.memory import block_length
+from .._runtime.memory import block_length, require_if_large
 from .distances import in_units, largest, unit_for
 
 _FAR = 16  # deviations from the origin, at which float64 products lose 8 bits
+_NEAR_SUBNORMAL = 2.0**-80  # float32 data below this size has digits that are subnormal
 
 
 class Shifted:
@@ -29,6 +30,9 @@ class Shifted:
         self.n, self.d = X.shape
         self.sparse = sp.issparse(X)
         if self.sparse:
+            if X.dtype != np.float64 or shift.any() or unit != 1:
+                job = f"A shifted float64 copy of {X.nnz:,} entries"
+                require_if_large(32 * X.nnz, HOST, job, "Pass fewer rows at a time")
             X = X.astype(np.float64, copy=False)
             if shift.any():
                 X = X - sp.csr_array(np.ones((self.n, 1))) @ sp.csr_array(shift[None, :])
@@ -109,6 +113,7 @@ class Shifted:
         V, offset = place.put(V, dtype), place.put(offset, dtype)[None, :]
         V = by_rows(V, place) if self.n > k else V
         height = min(self.height(min(4 * k, 512)), max(512, block_length(place, 8 * k, 1 << 20)))
+        require_result((self.n, k), dtype, place)
         out = place.empty((self.n, k), dtype)
 
         def fill(rows: slice) -> None:
@@ -120,6 +125,16 @@ class Shifted:
 
         each(fill, slices(self.n, height), place, "projection")
         return out
+
+
+def require_result(shape: tuple[int, int], dtype: np.dtype, place: Place) -> None:
+    job = f"A result of {shape[0]:,} x {shape[1]:,}"
+    require_if_large(math.prod(shape) * dtype.itemsize, place, job, "Pass fewer rows at a time")
+
+
+def place_for(size: float, dtype: np.dtype, place: Place) -> Place:
+    """The host for tiny float32 data: CuPy flushes subnormal numbers to zero, even in a cast."""
+    return HOST if dtype == np.float32 and 0 < size < _NEAR_SUBNORMAL else place
 
 
 def shifted(X: Array, dtype: np.dtype, place: Place, careful: bool = False) -> Shifted:
@@ -145,7 +160,7 @@ def shifted(X: Array, dtype: np.dtype, place: Place, careful: bool = False) -> S
             largest(home.put(X[rows, :], np.float64) - home.put(shift), home) for rows in blocks
         )
     unit = unit_for(extent) if math.isfinite(extent) else 1.0
-    return Shifted(X, needed(shift, spread), unit, dtype, place)
+    return Shifted(X, needed(shift, spread), unit, dtype, place_for(extent, dtype, place))
 
 
 def needed(shift: np.ndarray, spread: np.ndarray, is_sparse: bool = False) -> np.ndarray:

@@ -4,12 +4,15 @@ import numpy as np
 from scipy.special import gammaln
 
 
-def most_likely_rank(variances: np.ndarray, n: int) -> int:
+def most_likely_rank(singular: np.ndarray, n: int) -> int:
     """The rank, from 1 to d - 1, with the most evidence under Laplace's approximation."""
-    d, rank = len(variances), int(np.count_nonzero(variances))
+    d, rank = len(singular), int(np.count_nonzero(singular))
     if rank < d or d == 1:  # a model with no noise fits exactly
         return max(rank, 1)
-    spectrum, k = variances / variances[0], np.arange(1, d)
+    # The evidence is indifferent to units, and these leave the most room for squares.
+    middle = np.sqrt(singular[0]) * np.sqrt(singular[-1])
+    spectrum = np.clip(singular / middle, 1e-145, 1e145) ** 2
+    k = np.arange(1, d)
     logs = np.log(spectrum)
     noise = np.cumsum(spectrum[::-1])[::-1][1:] / (d - k)
     halves = (d - k + 1) / 2

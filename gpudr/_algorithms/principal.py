@@ -2,32 +2,44 @@
 
 Tall data goes through its scatter matrix, wide data through its Gram matrix, and large square or
 sparse data through products alone. Squaring hides axes that are far weaker than the first, so
-each route looks at the data again for those, and is then as accurate as an SVD.
+each route looks at the data again for those, and is then as accurate as an SVD. Even an SVD loses
+them beside huge values, which are therefore kept apart: see `graded`.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import norm
 
-from .._kernels.dense import largest_eigenpairs, products_per_solve
-from .._runtime.backend import Array, Place, to_host
+from .._kernels.dense import decompose, largest_eigenpairs, products_per_solve
+from .._runtime.backend import HOST, Array, Place, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input
-from .._runtime.job import threaded_blas
-from .._runtime.memory import block_length, fits, require_if_large
+from .._runtime.job import job, threaded_blas
+from .._runtime.memory import block_length, require_if_large
 from .._runtime.parameters import Seed
-from . import eigen, lanczos
+from . import eigen, graded, lanczos, summaries
 from .axes import EPS, Axes
 from .centring import Shifted, shifted
-from .distances import largest
+from .distances import largest, unit_for
+from .pca_solver import SPARE_VECTORS, SQUARE_BYTES, Solver, lanczos_steps, select_solver
 
 _WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
+_WEAK_SINGLE = 2e-3  # the same for products in float32, and four digits
+_RESOLVED = 1e-10  # of the largest singular value, above which an SVD leaves six digits
+_LARGEST_SQUARES = 1e30  # whose products stay finite, and are far above any in a fitting unit
+_JACOBI_SIDE = 1000  # above which Jacobi's SVD takes too long for a few axes
+_KRYLOV_BYTES = 200  # for each entry of a block: the basis, its image and their temporaries
+_FEWER = "Ask for fewer components"
 _DOUBLE = np.dtype(np.float64)
 
 
-class _NotFiniteError(Exception):
-    """A first pass met NaN, infinity or overflow."""
+class _OutOfRangeError(Exception):
+    """A first pass met NaN, infinity, or values far larger than the sampled ones."""
 
 
 def work(data: Input, k: int | None = None) -> float:
@@ -41,50 +53,96 @@ def work(data: Input, k: int | None = None) -> float:
 def principal_axes(data: Input, k: int, place: Place, seed: Seed) -> Axes:
     """At least the `k` leading axes. The sums that it takes anyway show bad values."""
     with np.errstate(all="ignore"):
-        try:
-            return _route(shifted(data.values, data.dtype, place), k, seed)
-        except _NotFiniteError:
-            data.check_finite()
-        try:
-            return _route(shifted(data.values, data.dtype, place, careful=True), k, seed)
-        except _NotFiniteError:
-            raise ValueError(f"{data.name} has values too large for {data.dtype}.") from None
-
-
-def _route(Z: Shifted, k: int, seed: Seed) -> Axes:
-    side, other = sorted((Z.n, Z.d))
-    few = side > 6 * (k + 16)
-    if Z.sparse:
-        # Rough nanoseconds: to form and solve the square matrix, and for one step of Lanczos.
-        at_once = 3 * Z.X.nnz**2 / other + side * side * (15 + side / 10)
-        steps = int(at_once / (Z.X.nnz + 25_000 + side * k / 2))
-        if (
-            side > 8 * k + 50
-            and steps > 10 + 3 * k
-            and (axes := _by_lanczos(Z, k, seed, 4 * steps))
-        ):
+        for careful in (False, True):
+            try:
+                axes = _solve(shifted(data.values, data.dtype, place, careful), k, seed)
+                break
+            except _OutOfRangeError:
+                data.check_finite()
+        else:
+            return summaries.of_rows(data).axes(place)
+        weakest = axes.singular[max(k, 1) - 1]
+        if k < min(data.shape):  # the variance that is left counts too
+            weakest = min(weakest, math.hypot(norm(axes.singular[k:]), axes.beyond))
+        if weakest > math.sqrt(_WEAK) * axes.singular[0]:
             return axes
-        costly = steps > 50 * (k + 16)
-    else:
-        costly = side > 100 * (k + 16)
-    if few and (costly or not fits(32 * side * side, Z.place)):
-        return _by_products(Z, k, seed)
-    job = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
-    require_if_large(32 * side * side + 16 * k * Z.d, Z.place, job, "Ask for fewer components")
-    if Z.d <= Z.n:
-        return _by_scatter(Z, k)
-    if Z.n * Z.d > 1 << 14 and (axes := _by_gram(Z, k)):
-        return axes
-    return _by_products(Z, k, seed) if few else _by_svd(Z)
+        sizes = graded.sampled_sizes(data.values)
+        if not graded.is_graded(axes.spread, sizes):
+            return axes
+        if min(data.shape) > max(_JACOBI_SIDE, 6 * k) or axes.state is None:
+            if apart := _by_elimination(data, k, sizes, seed):
+                return apart
+            if weakest > _RESOLVED * axes.singular[0]:
+                return axes
+        return summaries.of_rows(data).axes(place)
+
+
+def summarize(data: Input, backend: str | None) -> summaries.Summary | None:
+    """A batch of rows, or a chunk of a Dask array."""
+    n, d = data.shape
+    if n == 0:
+        return None
+    with job(backend, data.home, work(data), host_bound=data.sparse) as place:
+        # Fewer rows are as quick to use as their own factor.
+        if n > 3 * d and (state := principal_axes(data, d, place, 0).state):
+            return summaries.from_state(state)
+        data.check_finite()
+        return summaries.of_rows(data)
+
+
+def _solve(Z: Shifted, k: int, seed: Seed) -> Axes:
+    solvers: dict[Solver, Callable[[], Axes | None]] = {
+        Solver.COVARIANCE: partial(_by_scatter, Z, k),
+        Solver.GRAM: partial(_by_gram, Z, k),
+        Solver.SVD: partial(_by_svd, Z),
+        Solver.KRYLOV: partial(_by_products, Z, k, seed),
+        Solver.LANCZOS: partial(_by_lanczos, Z, k, seed),
+    }
+    failed: list[Solver] = []
+    while True:
+        solver = select_solver((Z.n, Z.d), k, Z.X.nnz if Z.sparse else None, Z.place, failed)
+        task = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
+        require_if_large(_bytes_needed(solver, Z.n, Z.d, k), Z.place, task, _FEWER)
+        if axes := solvers[solver]():
+            return axes
+        failed.append(solver)
+
+
+def _bytes_needed(solver: Solver, n: int, d: int, k: int) -> int:
+    side = min(n, d)
+    if solver is Solver.KRYLOV:
+        return _KRYLOV_BYTES * (k + SPARE_VECTORS // 2) * d
+    if solver is Solver.LANCZOS:
+        return 8 * side * (4 * k + 50) + 32 * k * d + 24 * n
+    if solver is Solver.SVD:
+        return 48 * n * d
+    return SQUARE_BYTES * side * side + 16 * k * d
 
 
 def _moments(Z: Shifted, sums: Array, squares: Array) -> Callable[..., Axes]:
-    """From Z's column sums and sums of squares, a constructor that lacks only the axes."""
+    """From Z's column sums and sums of squares, a constructor that lacks only the eigenpairs."""
     rest, squares = to_host(sums) / Z.n, to_host(squares)
-    if not math.isfinite(squares.sum()):
-        raise _NotFiniteError
-    centred = np.maximum(squares - Z.n * rest * rest, 0)
-    return lambda *axes: Axes(Z.n, Z.shift, Z.unit, rest, centred, *axes)
+    if not squares.sum() < _LARGEST_SQUARES:
+        raise _OutOfRangeError
+    centered = np.maximum(squares - Z.n * rest * rest, 0)
+    spread = np.sqrt(centered / Z.n) * Z.unit
+    rest = rest * Z.unit
+
+    def axes(values: np.ndarray, vectors: Array, scatter: Array = None) -> Axes:
+        singular = np.sqrt(values) * Z.unit
+        if not np.isfinite(singular[0]):
+            raise _OutOfRangeError
+        state = {"n": Z.n, "shift": Z.shift, "rest": rest}
+        if len(values) >= min(Z.n, Z.d):
+            state["factor"] = (to_host(vectors) * singular).T
+            return Axes(Z.n, Z.shift, rest, spread, singular, vectors, state)
+        beyond = math.sqrt(max(centered.sum() - values.sum(), 0)) * Z.unit
+        if scatter is None:
+            return Axes(Z.n, Z.shift, rest, spread, singular, vectors, None, beyond)
+        state |= {"scatter": to_host(scatter), "unit": Z.unit}
+        return Axes(Z.n, Z.shift, rest, spread, singular, vectors, state, beyond)
+
+    return axes
 
 
 def _column_pass(Z: Shifted) -> tuple[Array, Callable[..., Axes]]:
@@ -95,7 +153,7 @@ def _column_pass(Z: Shifted) -> tuple[Array, Callable[..., Axes]]:
 def _weak(top: float, diagonal: np.ndarray, Z: Shifted) -> float:
     """The level below which a matrix of products, with this diagonal, is not to be trusted."""
     single = Z.dtype == np.float32 and not Z.sparse
-    return max(_WEAK * top, (2e-3 if single else _WEAK) * float(diagonal.max()))
+    return max(_WEAK * top, (_WEAK_SINGLE if single else _WEAK) * float(diagonal.max()))
 
 
 def _top(A: Array, k: int, place: Place) -> tuple[np.ndarray, Array]:
@@ -120,14 +178,13 @@ def _by_scatter(Z: Shifted, k: int) -> Axes:
     # A column that is constant has an axis with no variance, and needs no second look.
     weak, rank = _weak(values[0], diagonal, Z), int(np.count_nonzero(diagonal))
     values[rank:] = 0
-    found, wanted = axes(values, V), min(k, rank)
-    left = found.total - values[:k].sum()
+    wanted = min(k, rank)
+    left = float(xp.linalg.trace(C)) - values[:k].sum()
     if (wanted and values[wanted - 1] < weak) or (k < rank and left < weak):
         if len(values) < Z.d:
             values, V = _top(C, Z.d, place)
         return axes(*_magnified(Z, rest, values, V, weak))
-    found.scatter = C if len(values) < Z.d else None
-    return found
+    return axes(values, V, C)
 
 
 def _magnified(
@@ -153,7 +210,7 @@ def _magnified(
         more, turn = _top(gram, Z.d, place)
         V = xp.concat([S + W @ leak.T, (W - S @ leak) @ turn], axis=1)
         if largest(leak, place) > 1e-9:  # that turn is a rotation only to first order
-            V = xp.linalg.qr(V)[0]
+            V = decompose("qr", V, place)[0]
         values, weak = np.concatenate([values[:strong], more]), _WEAK * more[0]
     return values, V
 
@@ -161,8 +218,6 @@ def _magnified(
 def _by_gram(Z: Shifted, k: int) -> Axes | None:
     """None if a wanted axis is weak."""
     place, xp, everything = Z.place, Z.place.xp, slice(0, Z.n)
-    if k >= Z.n:
-        return None
     axes = _column_pass(Z)[1]
     width = block_length(place, 8 * Z.n, max(1 << 19, 8 * Z.n * min(4 * Z.n, 2560)))
     blocks = slices(Z.d, Z.d if Z.sparse else width)
@@ -186,18 +241,15 @@ def _by_gram(Z: Shifted, k: int) -> Axes | None:
 
 
 def _by_svd(Z: Shifted) -> Axes:
-    require_if_large(
-        32 * Z.n * Z.d, Z.place, f"An SVD of {Z.n:,} x {Z.d:,}", "Ask for fewer components"
-    )
     xp, X = Z.place.xp, Z.block(slice(0, Z.n), dtype=np.float64)
     X = Z.place.put(X.toarray() if Z.sparse else X)
     axes = _moments(Z, xp.sum(X, axis=0), xp.sum(X * X, axis=0))
     with threaded_blas():
-        V, singular, _ = xp.linalg.svd((X - xp.mean(X, axis=0)).T, full_matrices=False)
+        V, singular, _ = decompose("svd", (X - xp.mean(X, axis=0)).T, Z.place, full_matrices=False)
     return axes(to_host(singular) ** 2, V)
 
 
-def _by_lanczos(Z: Shifted, k: int, seed: Seed, steps: int) -> Axes | None:
+def _by_lanczos(Z: Shifted, k: int, seed: Seed) -> Axes | None:
     """For sparse data, on its shorter side. None if wanted axes are weak, equal or slow to part."""
     axes = _column_pass(Z)[1]
     X = Z.X
@@ -213,6 +265,7 @@ def _by_lanczos(Z: Shifted, k: int, seed: Seed, steps: int) -> Axes | None:
             return np.array([centered(X @ (transposed @ centered(v))) for v in V])
         return np.array([transposed @ centered(X @ v) for v in V])
 
+    steps = 4 * lanczos_steps((Z.n, Z.d), k, X.nnz)
     found = lanczos.largest(product, min(Z.n, Z.d), max(k, 1), steps, seed)
     if found is None or found[0][-1] < _WEAK * found[0][0]:
         return None
@@ -225,14 +278,8 @@ def _by_lanczos(Z: Shifted, k: int, seed: Seed, steps: int) -> Axes | None:
 def _by_products(Z: Shifted, k: int, seed: Seed) -> Axes:
     place, xp = Z.place, Z.place.xp
     rest, axes = _column_pass(Z)
-    values, found, rng = np.empty(0), place.zeros((Z.d, 0)), np.random.default_rng(seed)
-    dtype, nothing = _DOUBLE if Z.sparse else Z.dtype, 1e3 * EPS**2
 
-    def outside(V: Array) -> Array:
-        return V - found @ (found.T @ V) if len(values) else V
-
-    def product(V: Array) -> Array:
-        V = outside(V)
+    def product(V: Array, dtype: np.dtype) -> Array:
         offset, V = place.put(rest @ V, dtype), place.put(V, dtype)
 
         def step(block: Array) -> list[Array]:
@@ -240,23 +287,88 @@ def _by_products(Z: Shifted, k: int, seed: Seed) -> Axes:
             return [Z.times(block.T, scores), xp.sum(scores, axis=0)]
 
         W, sums = Z.sums(step, Z.height(256), dtype)
-        return outside(W - rest[:, None] * sums)
+        return W - rest[:, None] * sums
+
+    return axes(*_deflating(product, Z.d, k, _DOUBLE if Z.sparse else Z.dtype, place, seed))
+
+
+def _deflating(
+    product: Callable[[Array, np.dtype], Array],
+    d: int,
+    k: int,
+    dtype: np.dtype,
+    place: Place,
+    seed: Seed,
+) -> tuple[np.ndarray, Array]:
+    """Block Krylov, which takes out the strong axes and starts again for any weak ones."""
+    values, found = np.empty(0), place.zeros((d, 0))
+    rng = np.random.default_rng(seed)
+    nothing = 1e3 * EPS**2
+
+    def outside(V: Array) -> Array:
+        return V - found @ (found.T @ V) if len(values) else V
+
+    def deflated(V: Array) -> Array:
+        return outside(product(outside(V), dtype))
 
     while len(values) < max(k, 1):
         wanted = max(k, 1) - len(values)
-        block = wanted + 8
-        start = outside(outside(place.put(rng.standard_normal((Z.d, block)))))
+        block = wanted + SPARE_VECTORS // 2
+        start = outside(outside(place.put(rng.standard_normal((d, block)))))
         scale = 0.0
         if len(values):  # the axes that were taken out leave their rounding in every product
-            left = largest(product(start), place)
+            left = largest(deflated(start), place)
             scale = math.sqrt(values[0] * left) / 16 if left > nothing * values[0] else values[0]
-        pairs = eigen.largest(product, start, wanted, block, dtype, place, scale)
+        pairs = eigen.largest(deflated, start, wanted, block, dtype, place, scale)
         more = np.maximum(pairs.values[:block], 0)
         count = int(np.sum(more >= (_WEAK if dtype == np.float64 else 1e-3) * more[0]))
         if len(values) and more[0] < nothing * values[0]:
             count = block
-        found = xp.concat([found, pairs.vectors[:, :count]], axis=1)
+        found = place.xp.concat([found, pairs.vectors[:, :count]], axis=1)
         if len(values):  # null vectors may have strayed into the axes found before
-            found = xp.linalg.qr(found)[0]
+            found = decompose("qr", found, place)[0]
         values, dtype = np.concatenate([values, more[:count]]), _DOUBLE
-    return axes(values, found)
+    return values, found
+
+
+def _by_elimination(data: Input, k: int, sizes: np.ndarray, seed: Seed) -> Axes | None:
+    """A few axes of large data with huge values; None unless a gap parts those from the rest.
+
+    With Z = L U + R, and Q a basis of L's columns and the ones, a summary has the few rows Q'Z,
+    and the leading axes of what is left of R.
+    """
+    n, d = data.shape
+    task = "Keeping the huge values apart from the rest"
+    entries = data.values.nnz if data.sparse else n * d
+    size = 64 * entries + _bytes_needed(Solver.KRYLOV, n, max(n, d), k)
+    require_if_large(size, HOST, task, "Drop or rescale them")
+    Z = sp.csr_array(data.values if data.sparse else to_host(data.values), dtype=np.float64)
+    summaries.check_range(data, Z)
+    shift = graded.nearest_to_zero(Z)
+    Z = Shifted(Z, shift, 1.0, _DOUBLE, HOST).X
+    split = graded.split_by_elimination(Z, k + SPARE_VECTORS, graded.ordinary_norm(sizes, n))
+    if split is None or 3 * (len(split[1]) + k + SPARE_VECTORS) > min(n, d):
+        return None
+    L, U, R = split
+    unit = unit_for(largest(R.data, HOST))
+    R = (R if data.sparse else R.toarray()) / unit
+    Q, triangle = np.linalg.qr(np.c_[L, np.ones(n)])
+    along = Q.T @ R
+    strong = triangle[:, :-1] @ U + unit * along
+    directions = np.linalg.qr(strong[:-1].T)[0]
+
+    def remainder(V: np.ndarray) -> np.ndarray:
+        return R @ V - Q @ (along @ V)
+
+    def product(V: np.ndarray, _: np.dtype) -> np.ndarray:
+        W = R.T @ remainder(V - directions @ (directions.T @ V))
+        return W - directions @ (directions.T @ W)
+
+    weak = _deflating(product, d, k, _DOUBLE, HOST, seed)[1]
+    basis = np.linalg.qr(np.c_[strong.T, weak])[0]
+    factor = np.asarray(np.linalg.qr(remainder(basis), mode="r"))
+    ones = np.r_[triangle[:, -1], np.zeros(len(factor))]
+    rows = np.c_[ones, np.vstack([strong, unit * factor @ basis.T])]
+    axes = summaries.Summary(n, shift, rows, sizes).axes(HOST, k)
+    left = float((R * R).sum() - (along * along).sum() - (factor * factor).sum())
+    return replace(axes, state=None, beyond=unit * math.sqrt(max(left, 0)))

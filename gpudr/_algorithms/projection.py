@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.backend import Array, Place, to_host
+from .._runtime.backend import Array, Place, place_of, to_host
+from .._runtime.blocks import stack
 from .._runtime.inputs import Input
+from .._runtime.memory import require_if_large
 from .._runtime.parameters import Seed
-from .centring import Shifted, needed
+from .axes import Axes
+from .centring import Shifted, needed, place_for, require_result
+from .graded import finest, without_rounding
 from .principal import principal_axes
 from .scaling import from_scores
 
@@ -21,40 +25,74 @@ def project(
     spread: np.ndarray,
     place: Place,
     checked: bool = False,
+    tail: np.ndarray | None = None,
 ) -> Array:
-    """(X - mean - error) W. `mean` is in the data's dtype, and `spread` is about its deviations.
+    """(X - mean - error - tail) W, where `spread` is about the columns' ordinary deviations.
 
     Unless the data is `checked`, NaN and infinity are sought in the result, which is smaller.
     """
-    X, shift = data.values, mean.astype(data.dtype)
+    X, dtype = data.values, data.dtype if tail is None else np.dtype(np.float64)
+    place = place_for(finest(spread), data.dtype, place)
+    shift = mean.astype(dtype)
     # Nothing is squared here, so a larger mean is harmless.
     shift = needed(shift, 16 * spread, data.sparse)
     if data.sparse and shift.any():  # a shift would fill a column, and zeros have no digits to lose
         shift *= np.bincount(X.indices, minlength=len(shift)) > X.shape[0] / 2
     offset = (np.subtract(shift, mean, dtype=np.float64) - error) @ W
     with np.errstate(all="ignore"):
-        scores = Shifted(X, shift, 1.0, data.dtype, place).affine(W, offset)
+        Z = Shifted(X, shift, 1.0, dtype, place)
+        scores = Z.affine(W, offset) if tail is None else _graded_scores(Z, W, offset, tail)
         if checked:
             return scores
         # BLAS may pass over a column whose weights are all zero.
         quicker = data.shape[0] > 8 * W.shape[1] and not data.sparse and W.any(axis=1).all()
+        quicker = quicker and tail is None
         if not (quicker and math.isfinite(place.xp.sum(scores))):
             data.check_finite()
-    return scores
+        return place.put(scores, data.dtype)  # in float32, a huge row's score may be infinite
+
+
+def _graded_scores(Z: Shifted, W: np.ndarray, offset: np.ndarray, tail: np.ndarray) -> Array:
+    """Huge values cancel along the ordinary axes, where their rounding must not be the score."""
+    place, xp = Z.place, Z.place.xp
+    moved = place.put(without_rounding(tail @ W, np.abs(tail) @ np.abs(W)))
+    weights, added = place.put(W), place.put(offset)
+
+    def block(rows: slice) -> Array:
+        X = Z.block(rows)
+        scores = Z.times(X, weights) + added
+        return without_rounding(scores, Z.times(abs(X), xp.abs(weights))) - moved
+
+    shape = Z.n, W.shape[1]
+    require_result(shape, Z.dtype, place)
+    return stack(block, shape, Z.dtype, Z.height(), place, "projection")
+
+
+def origin_of(axes: Axes, dtype: np.dtype) -> dict[str, Any]:
+    """The arguments of `project` that say where the axes meet."""
+    if axes.tail is not None:
+        return {"mean": axes.shift, "error": axes.rest, "spread": axes.spread, "tail": axes.tail}
+    mean, error = axes.mean(dtype)
+    return {"mean": mean, "error": error, "spread": axes.spread}
 
 
 def euclidean_scaling(
     data: Input, k: int, place: Place, seed: Seed
 ) -> tuple[Array, np.ndarray, np.ndarray, dict[str, Any]]:
     """The embedding, its eigenvalues, their shares, and the arguments of `project`."""
+    n = data.shape[0]
+    require_if_large(48 * n * k, place, f"{k:,} axes of {n:,} points", "Ask for fewer components")
     found = min(k, *data.shape)
     axes = principal_axes(data, found, place, seed)
     # Further axes, in case their eigenvalues equal the last wanted one.
-    found = int(np.sum(axes.squares[: found + 4] >= axes.squares[found - 1] * (1 - 1e-5)))
-    squares, V = axes.cleaned(found, data.dtype, place)
-    squares, (mean, error) = squares[:found], axes.mean(data.dtype)
-    scores = project(data, mean, error, to_host(V), axes.spread, place, checked=True)
-    Y, turn = from_scores(scores, np.sqrt(squares) * axes.unit, k, data.dtype, place)
-    values = np.pad(squares[:k], (0, max(0, k - found)))
-    linear = {"mean": mean, "error": error, "W": to_host(V @ turn), "spread": axes.spread}
-    return Y, values * axes.unit * axes.unit, values / (axes.total or 1.0), linear
+    found = int(np.sum(axes.singular[: found + 4] >= axes.singular[found - 1] * (1 - 5e-6)))
+    singular, V = axes.cleaned(found, data.dtype)
+    V, origin = to_host(V), origin_of(axes, data.dtype)
+    scores = project(data, W=V, place=place, checked=True, **origin)
+    Y, turn = from_scores(scores, singular[:found], k, data.dtype, place_of(scores))
+    singular = np.pad(singular[: min(k, found)], (0, max(0, k - found)))
+    shares = (singular / (axes.total or 1.0)) ** 2
+    with np.errstate(over="ignore"):
+        Y = place_of(Y).put(Y, data.dtype)
+        values = np.square(singular).astype(data.dtype)
+    return Y, values, shares, origin | {"W": V @ to_host(turn)}

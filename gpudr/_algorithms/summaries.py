@@ -1,78 +1,149 @@
 """A summary of rows from which their principal axes follow, and which merges with others."""
 
+import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from .._runtime.backend import HOST, Array, Place, to_host
+from .._kernels.dense import decompose
+from .._runtime.backend import HOST, Place, to_host
+from .._runtime.blocks import slices
 from .._runtime.inputs import Input
-from .._runtime.job import job, threaded_blas
+from .._runtime.job import threaded_blas
+from .._runtime.memory import block_length, require_if_large
+from . import graded
 from .axes import Axes
-from .distances import largest, unit_for
-from .principal import principal_axes, work
+
+_LARGEST = 1e304  # leaves room for the norm of many such values
+_FEW_ROWS = 8
+_COPIES = 7  # of a factor, in a merge or an SVD
 
 
 @dataclass
 class Summary:
-    """The mean is ``shift + rest``, and ``factor.T @ factor`` is the scatter matrix about it.
+    """``rows.T @ rows`` equals ``A.T @ A``, where A is a column of ones beside ``X - shift``.
 
-    A factor keeps the digits of weak axes that the scatter matrix itself would lose.
+    A factor keeps the digits of weak axes that the scatter matrix itself would lose. It is not
+    centered, since one huge row would then be in every row.
     """
 
     n: int
     shift: np.ndarray
-    rest: np.ndarray
-    factor: np.ndarray
+    rows: np.ndarray
+    sizes: np.ndarray  # of each column's ordinary values
 
-    def axes(self, place: Place) -> Axes:
-        unit = unit_for(largest(self.factor, HOST))
-        factor, count = self.factor / unit, min(self.n, len(self.rest))
-        if len(factor) < count:
-            factor = np.pad(factor, ((0, count - len(factor)), (0, 0)))
+    def reduced(self) -> tuple[np.ndarray, np.ndarray]:
+        """At most d + 1 equivalent rows: the ordinary ones, and the huge ones in rising order."""
+        ordinary = graded.ordinary_norm(self.sizes, self.n)
+        rows, huge = graded.split_by_reflections(self.rows.copy(), ordinary)
+        if len(rows) + len(huge) > rows.shape[1]:
+            used = rows.any(axis=0)
+            triangle = np.asarray(np.linalg.qr(rows[:, used], mode="r"))
+            rows = np.zeros((len(triangle), rows.shape[1]))
+            rows[:, used] = triangle
+        return rows, huge
+
+    def axes(self, place: Place, count: int | None = None) -> Axes:
+        """All axes or, with a `count`, at least so many."""
+        n, d = self.n, len(self.shift)
+        count = min(n, d) if count is None else count
+        _require_factor(max(len(self.rows), count), d)
+        rows, huge = self.reduced()
+        factor, ordinary_mean, mean = _centered(np.vstack([rows, huge]), len(rows))
+        factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
+        spread = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
+        state = dict(vars(self))
+        if graded.is_graded(spread, self.sizes):
+            singular, V = graded.jacobi_svd(factor)
+            known = np.where(self.sizes > 0, self.sizes, graded.finest(self.sizes))
+            if graded.has_outliers(spread, self.sizes):
+                singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
+            spread = np.minimum(spread, known)
+            tail = mean - ordinary_mean
+            return Axes(n, self.shift, ordinary_mean, spread, singular, V, state, tail=tail)
         with threaded_blas():
-            V, singular, _ = place.xp.linalg.svd(place.put(factor).T, full_matrices=False)
-        squares, columns = to_host(singular)[:count] ** 2, (factor * factor).sum(axis=0)
-        return Axes(self.n, self.shift, unit, self.rest / unit, columns, squares, V[:, :count])
+            V, singular, _ = decompose("svd", place.put(factor).T, place, full_matrices=False)
+        return Axes(n, self.shift, mean, spread, to_host(singular), V, state)
 
 
-def summarise(data: Input, backend: str | None) -> Summary | None:
+def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A factor of the scatter matrix, the mean of the first `ordinary` rows, and that of all.
+
+    Helmert's contrasts compare each row with those before it only, so the huge ones come last.
+    """
+    counted = rows[:, 0] ** 2 > 0
+    ones, values = rows[counted, :1], rows[counted, 1:]
+    weights = np.cumsum(ones * ones, axis=0)
+    sums = np.cumsum(ones * values, axis=0)
+    roots = np.sqrt(weights)
+    contrasts = (roots[:-1] * values[1:] - ones[1:] / roots[:-1] * sums[:-1]) / roots[1:]
+    # The ordinary rows may together weigh less than one row of the data.
+    last = max(np.count_nonzero(counted[:ordinary]) - 1, np.count_nonzero(weights < 0.5))
+    factor = np.vstack([rows[~counted, 1:], contrasts])
+    return factor, sums[last] / weights[last], sums[-1] / weights[-1]
+
+
+def _require_factor(rows: int, d: int) -> None:
+    job = f"A summary of {rows:,} rows of {d:,} features, from which all axes follow,"
+    require_if_large(8 * _COPIES * rows * d, HOST, job, "Use fit on all rows, for a few components")
+
+
+def check_range(data: Input, X: Any, first_row: int = 0) -> None:
+    """Name a value, among these rows of the data, whose variance would have no finite root."""
+    if max(X.max(), -X.min()) > _LARGEST:
+        row, column = divmod(int(abs(X).argmax()), X.shape[1])
+        raise ValueError(
+            f"{data.name} has a value too large for PCA, {X[row, column]:.3g}, at "
+            f"{data.where(first_row + row, column)}. If it is a fill value, drop or impute it."
+        )
+
+
+def of_rows(data: Input) -> Summary:
+    """The summary of finite data, block by block."""
     n, d = data.shape
-    if n == 0:
-        return None
-    with job(backend, data.home, work(data), host_bound=data.sparse) as place:
-        if n > 3 * d:  # fewer rows are as quick to use as their own factor
-            return from_state(state_of(principal_axes(data, d, place, 0)))
-        data.check_finite()
-        X = HOST.put(data.values.toarray() if data.sparse else data.values, np.float64)
-        rest = (X - X[0]).mean(axis=0)
-        return Summary(n, X[0].astype(data.dtype), rest, X - X[0] - rest)
+    height = max(d, block_length(HOST, 8 * d))
+    _require_factor(min(n, height + d), d)
+
+    def of_block(rows: slice) -> Summary:
+        X = data.values[rows, :]
+        X = HOST.put(X.toarray() if data.sparse else X, np.float64)
+        check_range(data, X, rows.start)
+        shift = graded.nearest_to_zero(X)
+        block = np.c_[np.ones(len(X)), X - shift]
+        return Summary(len(X), shift, block, graded.ordinary_sizes(block[:, 1:]))
+
+    return reduce(_merged, map(of_block, slices(n, height)))
 
 
 def merge(a: Summary | None, b: Summary | None) -> Summary | None:
-    if a is None or b is None:
-        return a or b
-    n = a.n + b.n
-    apart = (b.shift.astype(np.float64) - a.shift) + (b.rest - a.rest)
-    factor = np.vstack([a.factor, b.factor, np.sqrt(a.n * b.n / n) * apart])
-    if len(factor) > len(apart):
-        factor = np.asarray(np.linalg.qr(factor, mode="r"))
-    return Summary(n, a.shift, a.rest + apart * (b.n / n), factor)
+    return _merged(a, b) if a and b else a or b
 
 
-def state_of(axes: Axes) -> dict[str, Any] | None:
-    """What a model keeps so that more rows can follow; None if the fit never had it."""
-    state: dict[str, Array] = {"n": axes.n, "shift": axes.shift, "rest": axes.rest * axes.unit}
-    if axes.complete:
-        return state | {"factor": (to_host(axes.vectors) * np.sqrt(axes.squares) * axes.unit).T}
-    if axes.scatter is None:
-        return None
-    return state | {"scatter": to_host(axes.scatter), "unit": axes.unit}
+def _merged(a: Summary, b: Summary) -> Summary:
+    _require_factor(len(a.rows) + len(b.rows), len(a.shift))
+    shift = np.where(np.abs(a.shift) <= np.abs(b.shift), a.shift, b.shift)
+    rows = np.vstack([s.rows + s.rows[:, :1] * np.r_[0, s.shift - shift] for s in (a, b)])
+    # A column with few values in a batch may show its size only in the step between batches.
+    unsure = (a.sizes == 0) | (b.sizes == 0) | (min(a.n, b.n) < _FEW_ROWS)
+    step = np.abs(a.shift - b.shift) * unsure
+    sizes = reduce(graded.merged_sizes, (a.sizes, b.sizes, step))
+    whole = Summary(a.n + b.n, shift, rows, sizes)
+    return Summary(whole.n, shift, np.vstack(whole.reduced()), sizes)
 
 
-def from_state(state: Any) -> Summary:
-    if "factor" in state:
+def from_state(state: dict[str, Any]) -> Summary:
+    """From `Axes.state`: a summary's own fields, or a mean with a factor or a scatter matrix."""
+    if "rows" in state:
         return Summary(**state)
-    values, vectors = np.linalg.eigh(state["scatter"])
-    factor = (vectors * np.sqrt(np.maximum(values, 0)) * state["unit"]).T
-    return Summary(state["n"], state["shift"], state["rest"], factor)
+    root = math.sqrt(state["n"])
+    if "factor" in state:
+        factor = state["factor"]
+    else:
+        values, vectors = np.linalg.eigh(state["scatter"])
+        factor = (vectors * np.sqrt(np.maximum(values, 0)) * state["unit"]).T
+        factor[:, np.diagonal(state["scatter"]) == 0] = 0
+    rows = np.vstack([root * np.r_[1, state["rest"]], np.pad(factor, ((0, 0), (1, 0)))])
+    sizes = np.hypot.reduce(factor, axis=0) / root
+    return Summary(state["n"], state["shift"].astype(np.float64), rows, sizes)

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from .._algorithms import summaries
-from .._algorithms.axes import Axes
-from .._algorithms.centring import Shifted
-from .._algorithms.dimension import most_likely_rank
+from .._algorithms.axes import Axes, kept_components
+from .._algorithms.centring import Shifted, place_for
 from .._algorithms.gaussian import Gaussian
-from .._algorithms.principal import principal_axes, work
-from .._algorithms.projection import project
-from .._runtime.backend import HOST, Array, Place
+from .._algorithms.graded import finest
+from .._algorithms.principal import principal_axes, summarize, work
+from .._algorithms.projection import origin_of, project
+from .._runtime.backend import HOST, Array, Place, to_host
 from .._runtime.inputs import Input, read, read_points
 from .._runtime.job import job
 from .._runtime.lazy import map_rows, reduce_rows
@@ -147,7 +147,9 @@ class PCA(Estimator):
             self._finish(X, data, place, principal_axes(data, k, place, seed))
             if not scoring:
                 return None
-            return self._output(data, project(data, *self._linear(), place, checked=True))
+            with np.errstate(over="ignore"):
+                scores = project(data, place=place, checked=True, **self._linear(self.whiten))
+                return self._output(data, scores)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The result equals one `fit` on all rows so far, whatever the batches.
@@ -172,8 +174,8 @@ class PCA(Estimator):
     ) -> None:
         d = data.shape[1]
         self._needed_axes(np.inf, d)
-        summarise: Callable[[Input], Any] = partial(summaries.summarise, backend=self.backend)
-        added = reduce_rows(data, summarise, summaries.merge) if data.lazy else summarise(data)
+        of_rows: Callable[[Input], Any] = partial(summarize, backend=self.backend)
+        added = reduce_rows(data, of_rows, summaries.merge) if data.lazy else of_rows(data)
         with self._job(data.home, 10 * d**3) as place:
             summary: Any = summaries.merge(before, added)
             if whole:
@@ -181,55 +183,51 @@ class PCA(Estimator):
             self._finish(X, data, place, summary.axes(place), **names)
 
     def _finish(self, X: Any, data: Input, place: Place, axes: Axes, **names: Any) -> None:
-        n, most, wanted = axes.n, min(axes.n, data.shape[1]), self.n_components
-        count = min(int(wanted), most) if isinstance(wanted, Integral) else most
-        squares, V = axes.cleaned(count, data.dtype, place)
-        total = squares.sum() if axes.complete else axes.total
-        if wanted == "mle":
-            count = most_likely_rank(squares, n)
-        elif wanted is not None and not isinstance(wanted, Integral):
-            short = int(np.searchsorted(np.cumsum(squares), float(wanted) * total, side="right"))
-            count = max(1, min(short + 1, int(np.count_nonzero(squares))))
-        kept, unit = squares[:count], axes.unit
-        left = squares[count:].sum() if axes.complete else max(total - kept.sum(), 0.0)
-        per_degree = unit / max(n - 1, 1) * unit
+        kept = kept_components(axes, self.n_components, data.dtype)
         mean, error = axes.mean(data.dtype)
-        model = {"error": error, "spread": axes.spread, "summary": summaries.state_of(axes)}
-        self._commit(
-            X,
-            data,
-            place,
-            model,
-            {},
-            components_=data.restore(place.xp.asarray(V[:, :count].T, copy=True)),
-            explained_variance_=data.restore(kept * per_degree),
-            explained_variance_ratio_=data.restore(kept / (total or 1.0)),
-            unexplained_variance_ratio_=float(left / (total or 1.0)),
-            singular_values_=data.restore(np.sqrt(kept) * unit),
-            noise_variance_=data.dtype.type(left * per_degree / max(most - count, 1)),
-            mean_=data.restore(mean),
-            n_components_=int(count),
-            n_samples_=n,
-            **names,
-        )
+        model = {"error": error, "spread": axes.spread, "summary": axes.state}
+        if axes.tail is not None:  # huge values need more digits and range than the attributes have
+            exact = {"W": to_host(kept.vectors), "deviations": kept.deviations}
+            model["graded"] = origin_of(axes, data.dtype) | exact
+        with np.errstate(over="ignore"):
+            self._commit(
+                X,
+                data,
+                place,
+                model,
+                {},
+                components_=data.restore(to_host(kept.vectors).T.copy()),
+                explained_variance_=data.restore(kept.deviations**2),
+                explained_variance_ratio_=data.restore(kept.shares),
+                unexplained_variance_ratio_=kept.unexplained_share,
+                singular_values_=data.restore(kept.singular),
+                noise_variance_=data.dtype.type(np.square(kept.noise_deviation)),
+                mean_=data.restore(mean),
+                n_components_=len(kept.singular),
+                n_samples_=axes.n,
+                **names,
+            )
 
     def transform(self, X: Any) -> Array:
         """The scores of `X`. Those of a Dask array are lazy."""
         return self._transform(self._read_new(X, lazy=True))
 
     def _transform(self, data: Input) -> Array:
-        scores = partial(_scores, self.backend, *self._linear())
+        scores = partial(_scores, self.backend, self._linear(self.whiten))
         if data.lazy:
             return map_rows(data, scores, self._n_features_out)
         return self._output(data, scores(data))
 
-    def _linear(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _linear(self, whiten: bool) -> dict[str, Any]:
         """The arguments of `project`."""
-        W = _host(self.components_).T
-        if self.whiten:
+        linear = {"error": self._model["error"], "spread": self._model["spread"]}
+        linear |= {"mean": HOST.put(self.mean_), "W": _host(self.components_).T}
+        linear |= self._model.get("graded", {})
+        linear.pop("deviations", None)
+        if whiten:
             deviations = self._deviations()
-            W = W / np.where(deviations > 0, deviations, np.inf)
-        return HOST.put(self.mean_), self._model["error"], W, self._model["spread"]
+            linear["W"] = linear["W"] / np.where(deviations > 0, deviations, np.inf)
+        return linear
 
     def inverse_transform(self, X: Any) -> Array:
         """The points, in the original space, that have the scores `X`."""
@@ -244,6 +242,7 @@ class PCA(Estimator):
         if self.whiten:
             W = W * self._deviations()[:, None]
         with self._job(data.home, data.shape[0] * W.shape[1] * (2 + k / 16)) as place:
+            place = place_for(finest(self._model["spread"]), data.dtype, place)
             Z = Shifted(data.values, np.zeros(k), 1.0, data.dtype, place)
             return data.restore(Z.affine(W, self.mean_))
 
@@ -262,23 +261,25 @@ class PCA(Estimator):
         with self._job(
             data.home, data.shape[0] * data.shape[1] * (10 + self._n_features_out)
         ) as place:
-            mean = HOST.put(self.mean_)
-            shift = np.zeros_like(mean) if data.sparse else mean
-            rest = place.put((mean - shift) + self._model["error"])
+            linear = self._linear(whiten=False)
+            shift = np.zeros_like(linear["mean"]) if data.sparse else linear["mean"]
+            rest = place.put((linear["mean"] - shift) + linear["error"])
             Z = Shifted(data.values, shift, 1.0, data.dtype, place)
-            return data.restore(self._gaussian(place).log_density(Z, rest))
+            return data.restore(self._gaussian(place).log_density(Z, rest, linear.get("tail")))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
         return float(_host(self.score_samples(X)).mean())
 
     def _deviations(self) -> np.ndarray:
+        if "graded" in self._model:
+            return self._model["graded"]["deviations"]
         # From singular values, whose squares could leave float32's range.
         return _host(self.singular_values_) / np.sqrt(max(self.n_samples_ - 1, 1))
 
     def _gaussian(self, place: Place) -> Gaussian:
-        axes = place.put(_host(self.components_).T)
-        return Gaussian(axes, self._deviations() ** 2, float(self.noise_variance_), place)
+        axes = place.put(self._linear(whiten=False)["W"])
+        return Gaussian(axes, self._deviations(), float(self.noise_variance_), place)
 
     def _square(self, matrix: Callable[[Gaussian], Array]) -> Array:
         kind, d = self._kind, self.n_features_in_
@@ -295,13 +296,7 @@ def _host(array: Array) -> np.ndarray:
     return HOST.put(array, np.float64)
 
 
-def _scores(
-    backend: str | None,
-    mean: np.ndarray,
-    error: np.ndarray,
-    W: np.ndarray,
-    spread: np.ndarray,
-    data: Input,
-) -> Array:
-    with job(backend, data.home, work(data, W.shape[1]), host_bound=data.sparse) as place:
-        return data.restore(project(data, mean, error, W, spread, place))
+def _scores(backend: str | None, linear: dict[str, Any], data: Input) -> Array:
+    k = linear["W"].shape[1]
+    with job(backend, data.home, work(data, k), host_bound=data.sparse) as place:
+        return data.restore(project(data, place=place, **linear))
