@@ -263,3 +263,10 @@ def test_large_jobs_keep_to_the_limit_or_are_refused_at_once(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6
+
+
+def test_a_huge_value_that_there_is_no_room_for_is_named():
+    X = cloud(1200, 1200)
+    X[7, 123] = 1e20
+    with gpudr.config_context(memory_limit="20MB"), pytest.raises(MemoryError, match="column 123"):
+        PCA(3).fit(X)

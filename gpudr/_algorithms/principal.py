@@ -20,7 +20,7 @@ from .._runtime.backend import HOST, Array, Place, to_host
 from .._runtime.blocks import each, slices
 from .._runtime.inputs import Input
 from .._runtime.job import job, threaded_blas
-from .._runtime.memory import block_length, require_if_large
+from .._runtime.memory import block_length, fits, require_if_large
 from .._runtime.parameters import Seed
 from . import eigen, graded, lanczos, summaries
 from .axes import EPS, Axes
@@ -31,9 +31,12 @@ from .pca_solver import SPARE_VECTORS, SQUARE_BYTES, Solver, lanczos_steps, sele
 _WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
 _WEAK_SINGLE = 2e-3  # the same for products in float32, and four digits
 _RESOLVED = 1e-10  # of the largest singular value, above which an SVD leaves six digits
+_ROUNDINGS = 100  # of the largest, in the data's dtype, above which no axis passes for rounding
 _LARGEST_SQUARES = 1e30  # whose products stay finite, and are far above any in a fitting unit
 _JACOBI_SIDE = 1000  # above which Jacobi's SVD takes too long for a few axes
+_JACOBI_AXES = 6  # axes are few if the side is so many times their number
 _KRYLOV_BYTES = 200  # for each entry of a block: the basis, its image and their temporaries
+_ALWAYS_ALLOWED = 1 << 26  # bytes: a small limit is meant to shrink blocks, not to refuse
 _FEWER = "Ask for fewer components"
 _DOUBLE = np.dtype(np.float64)
 
@@ -69,12 +72,20 @@ def principal_axes(data: Input, k: int, place: Place, seed: Seed) -> Axes:
         sizes = graded.sampled_sizes(data.values)
         if not graded.is_graded(axes.spread, sizes):
             return axes
-        if min(data.shape) > max(_JACOBI_SIDE, 6 * k) or axes.state is None:
-            if apart := _by_elimination(data, k, sizes, seed):
-                return apart
-            if weakest > _RESOLVED * axes.singular[0]:
-                return axes
-        return summaries.of_rows(data).axes(place)
+        is_large = min(data.shape) > max(_JACOBI_SIDE, _JACOBI_AXES * k) or axes.state is None
+        if is_large and (apart := _by_elimination(data, k, sizes, seed)):
+            return apart
+        resolved = max(_RESOLVED, _ROUNDINGS * float(np.finfo(data.dtype).eps))
+        if is_large and weakest > resolved * axes.singular[0]:
+            return axes
+        try:
+            return summaries.of_rows(data).axes(place)
+        except MemoryError as error:
+            raise MemoryError(
+                f"{data.name} has huge values, as in column {axes.spread.argmax()}, and "
+                "memory_limit leaves no room to keep them apart from the rest. Drop or rescale "
+                "them, or raise the limit with gpudr.set_config(memory_limit=...)."
+            ) from error
 
 
 def summarize(data: Input, backend: str | None) -> summaries.Summary | None:
@@ -332,16 +343,16 @@ def _deflating(
 
 
 def _by_elimination(data: Input, k: int, sizes: np.ndarray, seed: Seed) -> Axes | None:
-    """A few axes of large data with huge values; None unless a gap parts those from the rest.
+    """A few axes of large data with huge values; None without a gap below those, or room.
 
     With Z = L U + R, and Q a basis of L's columns and the ones, a summary has the few rows Q'Z,
     and the leading axes of what is left of R.
     """
     n, d = data.shape
-    task = "Keeping the huge values apart from the rest"
     entries = data.values.nnz if data.sparse else n * d
     size = 64 * entries + _bytes_needed(Solver.KRYLOV, n, max(n, d), k)
-    require_if_large(size, HOST, task, "Drop or rescale them")
+    if size > _ALWAYS_ALLOWED and not fits(size, HOST):
+        return None
     Z = sp.csr_array(data.values if data.sparse else to_host(data.values), dtype=np.float64)
     summaries.check_range(data, Z)
     shift = graded.nearest_to_zero(Z)
