@@ -13,9 +13,10 @@ from ._algorithms.mds import reported_stress
 from ._algorithms.metrics import Metric
 from ._algorithms.neighbors import finder_among, tiles_among
 from ._algorithms.ordinal import TIES, OrdinalStress, require_ordinal
+from ._algorithms.outliers import sampled_rows, typical_in
 from ._algorithms.points import Points
 from ._algorithms.starts import by_coordinate
-from ._algorithms.stress import MetricStress, Targets
+from ._algorithms.stress import FAR, MetricStress, Targets
 from ._runtime.backend import Array
 from ._runtime.config import config_context
 from ._runtime.inputs import read_dense
@@ -102,11 +103,15 @@ def stress(
     check_flag("metric_mds", metric_mds)
     check_choice("ties", ties, TIES)
     with _both(X, X_embedded, metric, backend, missing=True) as (read, given, embedded):
-        targets = Targets(given, read.weights(weights, given.place), sammon=False)
-        targets.worth_keeping = False
         if not metric_mds:
             require_ordinal(given.n)
-        objective: Any = MetricStress(targets) if metric_mds else OrdinalStress(targets, ties)
+        # Beside a far point in the map, float32 would lose the other points' pairs.
+        rows = embedded.rows(sampled_rows(embedded.n))
+        wide = not metric_mds or embedded.extent > FAR * typical_in(rows)
+        targets = Targets(given, read.weights(weights, given.place), sammon=False, wide=wide)
+        objective: Any = (
+            MetricStress(targets, reuse=False) if metric_mds else OrdinalStress(targets, ties)
+        )
         unit = targets.unit if metric_mds else 1.0
         Y = in_units(by_coordinate(embedded.X, objective.place), unit)
         if not metric_mds:

@@ -12,15 +12,29 @@ from .scaling import DoubleCentred, Squares, plain_squares
 CORRECTIONS = (None, "lingoes", "cailliez")
 
 _FINE = 1e-5  # the error of an eigenvector; that of its eigenvalue is about the square
+_FEW_DIGITS = 1e3  # times its noise, under which an eigenvalue is found again in float64
 
 
-def corrected(source: Distances, correction: str | None, rng: np.random.Generator) -> Squares:
+def corrected(
+    source: Distances,
+    correction: str | None,
+    rng: np.random.Generator,
+    rounded_to: np.dtype | None = None,
+) -> Squares:
+    """`rounded_to` is as in `classical`."""
     plain = plain_squares(source)
     if correction is None:
         return plain
     negated = DoubleCentred(source, plain, -1)
     lowest = negated.eigenpairs(1, rng, only_positive=True, tolerance=_FINE)
-    if lowest.values[0] <= 4 * lowest.noise:
+    if source.dtype == np.float32 and abs(lowest.values[0]) < _FEW_DIGITS * lowest.noise:
+        source.release()
+        with source.in_float64() as wide:
+            return corrected(wide, correction, rng, source.dtype)
+    noise = 4 * lowest.noise
+    if rounded_to is not None:
+        noise += negated.rounding(lowest.vectors[:, :1], rounded_to)[0]
+    if lowest.values[0] <= noise:
         return plain
     if correction == "lingoes":  # d² + 2c raises every eigenvalue by c
         return Squares(plain.unit, lift=2 * float(lowest.values[0]))

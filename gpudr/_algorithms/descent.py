@@ -3,16 +3,40 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from .._runtime.backend import Array
+from .._runtime.backend import Array, Place
 from .._runtime.job import progress
 from .stress import Fit
 
+
+class Objective(Protocol):
+    """What a solver sees: a function from an embedding to its `Fit`, and a safe `step`.
+
+    ``Y - step * gradient`` never raises the stress. With equal weights it is the Guttman
+    transform; otherwise it minimises a looser majoriser, which needs no pseudo-inverse.
+    """
+
+    place: Place
+    dtype: np.dtype
+    extent: float  # about the largest target
+    typical: float  # the usual one
+    weighted: bool
+    step: Array | float
+
+    def __call__(self, Y: Array) -> Fit: ...
+
+    def refit(self, Y: Array) -> bool:
+        """Adapt the targets to `Y`, and say whether that can change them."""
+
+    def best(self, Y: Array) -> Fit:
+        """The fit, with everything but the shape of `Y` at its best."""
+
+
 # Yields each iterate, and how much stress its step gained or could have gained.
-Solver = Callable[[Any, Array], Iterator[tuple[Fit, float]]]
+Solver = Callable[[Objective, Array], Iterator[tuple[Fit, float]]]
 
 
 @dataclass
@@ -23,7 +47,7 @@ class Descent:
 
 
 def descend(
-    objective: Any, Y: Array, solver: str, max_iter: int, eps: float, verbose: int
+    objective: Objective, Y: Array, solver: str, max_iter: int, eps: float, verbose: int
 ) -> Descent:
     """Until an iteration gains less than `eps` of the sum of squared distances."""
     exact = (4 * float(np.finfo(objective.dtype).eps)) ** 2
@@ -47,7 +71,7 @@ def descend(
     return Descent(fit, iteration, converged)
 
 
-def _smacof(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
+def _smacof(objective: Objective, Y: Array) -> Iterator[tuple[Fit, float]]:
     """As in scikit-learn, an iterate is judged against the targets that it was moved towards."""
     fit, before = objective(Y), np.inf
     while True:
@@ -58,7 +82,7 @@ def _smacof(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
             fit = objective(fit.Y)
 
 
-def _lbfgs(objective: Any, Y: Array) -> Iterator[tuple[Fit, float]]:
+def _lbfgs(objective: Objective, Y: Array) -> Iterator[tuple[Fit, float]]:
     """Quasi-Newton steps on top of the safe step, which stands in whenever stress would rise."""
     xp, step, evaluate = objective.place.xp, objective.step, objective.best
     history: deque[tuple[Array, Array, float]] = deque(maxlen=10)

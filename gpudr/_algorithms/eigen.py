@@ -27,6 +27,17 @@ def wants_dense(n: int, k: int, place: Place) -> bool:
     return n <= 8 * k or (n <= max(200, 25 * k) and fits(24 * n * n, place))
 
 
+def bytes_needed(n: int, block: int) -> int:
+    """By `largest`: the space and its images, twice while they grow, and the projected problem."""
+    room = _longest(block) + block
+    return 8 * room * (4 * n + 5 * room)
+
+
+def _longest(block: int) -> int:
+    """The size at which the space is restarted."""
+    return max(6 * block, 96)
+
+
 def noise_of(norm: float, dtype: np.dtype) -> float:
     return norm * (2 * float(np.finfo(dtype).eps) + 2.0**-46)
 
@@ -65,7 +76,7 @@ def largest(
     A `tolerance` allows the vectors more error than usual.
     """
     tolerance = max(tolerance, 1e-7 if dtype == np.float64 else 5e-5)
-    longest = max(6 * block, 96)
+    longest = _longest(block)
     space = _Space(product, start, longest + block, place)
     for products in range(1, MAX_PRODUCTS + 1):
         ritz = dense(space.projected, dtype, place)

@@ -18,6 +18,10 @@ class Given:
     n: int
 
     @property
+    def points(self) -> Input | None:
+        return self.data if self.metric else None
+
+    @property
     def pair_cost(self) -> float:
         """Operations for one distance, for the choice of a backend."""
         return self.metric.pair_cost(self.data.values) if self.metric else 6

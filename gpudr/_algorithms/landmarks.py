@@ -12,8 +12,17 @@ from .._runtime.job import progress
 from .._runtime.memory import block_length, fits, require_if_large
 from . import eigen
 from .corrections import corrected
-from .distances import Distances, in_units
-from .scaling import Gower, Scaling, Squares, classical, from_scores, needs_float64
+from .distances import Distances, in_units, largest
+from .scaling import (
+    Gower,
+    Scaling,
+    classical,
+    from_scores,
+    needs_float64,
+    relative_eigenvalues,
+    require_embedding,
+)
+from .table_checks import Findings
 from .tables import Table
 
 
@@ -24,9 +33,9 @@ class Landmarks:
         self.source, self.place = source, source.place
         row = source.n * source.dtype.itemsize
         require_if_large(
-            count * count * 8, self.place, f"A table of {count:,} landmarks", "Use fewer"
+            count * count * 16, self.place, f"A table of {count:,} landmarks", "Use fewer"
         )
-        self.storing = fits(1.5 * count * row + count * count * 8, self.place)
+        self.storing = fits(1.5 * count * row + count * count * 16, self.place)
         self.longest = block_length(self.place, row, 1 << 28)
         self.index = np.empty(0, np.int64)
         self._runs: list[tuple[slice, Array]] = []
@@ -47,7 +56,8 @@ class Landmarks:
         values = self.place.xp.concat(
             [self.place.take(rows, self.index, axis=1) for _, rows in self]
         )
-        return Table(values, "plain", self.source.dtype, self.place)
+        found = Findings(top=largest(values, self.place))
+        return Table(values, "plain", found, self.source.dtype, self.place)
 
 
 def landmarks_at(source: Distances, index: np.ndarray) -> Landmarks:
@@ -93,23 +103,29 @@ def scale(
             return classical(source, k, rng, corrected(source, correction, rng)), None
     with stays_local("A fit with n_landmarks"):
         landmarks = spread_landmarks(source, n_landmarks, rng)
-        table = landmarks.table()
-        scaling = _triangulate(landmarks, table, k, rng, corrected(table, correction, rng))
-        if needs_float64(source, scaling.eigenvalues):
+        scaling = _triangulate(landmarks, k, correction, rng)
+        if needs_float64(source, relative_eigenvalues(scaling)):
             landmarks = landmarks_at(source.in_float64(), landmarks.index)
-            scaling = _triangulate(landmarks, landmarks.table(), k, rng, scaling.gower.squares)
+            scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
     return scaling, landmarks
 
 
 def _triangulate(
-    landmarks: Landmarks, table: Table, k: int, rng: np.random.Generator, squares: Squares
+    landmarks: Landmarks,
+    k: int,
+    correction: str | None,
+    rng: np.random.Generator,
+    rounded_to: np.dtype | None = None,
 ) -> Scaling:
     """The landmarks' main axes are not quite those of all the points. So a few more are
     triangulated, as many as the landmarks fix well, and the points then choose their own.
     """
     place, xp, n = landmarks.place, landmarks.place.xp, landmarks.source.n
+    require_embedding(n, k, 6, place)
+    table = landmarks.table()
+    squares = corrected(table, correction, rng, rounded_to)
     wide = k + min(8, table.n // 16)
-    few = classical(table, wide, rng, squares)
+    few = classical(table, wide, rng, squares, rounded_to)
     gower, Y = few.gower, place.zeros((n, wide))
     for run, rows in landmarks:
 
@@ -130,6 +146,6 @@ def _triangulate(
         embedding=Y * squares.unit,
         eigenvalues=values[:k] * squares.unit * squares.unit,
         shares=few.shares[:k],
-        gower=Gower(gower.weights @ turn, -(mean @ turn), squares),
+        gower=Gower(gower.weights @ turn, -(mean @ turn), squares, rounded_to is not None),
         lacking=max(0, few.lacking - (wide - k)),
     )

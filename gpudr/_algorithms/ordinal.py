@@ -7,17 +7,29 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from .._kernels.pairs import pair_distances, pooled, sort_runs, stress_pairs
-from .._runtime.backend import HOST, to_host
+from .._runtime.backend import HOST, Place, to_host
 from .._runtime.blocks import each, fold
 from .._runtime.memory import require
+from .._runtime.warn import warn
+from .distances import Distances
+from .outliers import Subset, evenly
+from .points import Points
 from .stress import Fit, Targets, safe_step
 
 TIES = ("primary", "secondary")
 
 _PART = 1 << 18  # pairs that a thread takes at a time
+_SUMMING_ERROR = 1e-13  # relative, of a distance that was computed in float64
+_WIDEST_TIE = 4  # times the rounding error
+# A map is degenerate if its Stress-1 is under the first of these, and the second share of its
+# pairs have shrunk to under the third of their given length.
+_NEARLY_PERFECT = 0.02
+_MANY_PAIRS = 0.1
+_COLLAPSED = 0.1
 
 
 def require_ordinal(n: int) -> None:
@@ -51,25 +63,59 @@ def _sorted_pairs(targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     return i, j, given, weights[0].astype(np.float64) if weights else None
 
 
+def _offset(source: Distances) -> float:
+    """How much larger coordinates are than their differences, which inherit their rounding."""
+    if isinstance(source, Subset):
+        return _offset(source.source)
+    if not isinstance(source, Points) or sp.issparse(source.X):
+        return 0.0
+    sample = to_host(source.X[evenly(source.n, 32), :]).astype(np.float64)
+    steps = np.abs(np.diff(sample, axis=0))
+    sizes = np.where(steps > 0, np.abs(sample[1:]), 0.0).sum(axis=1)
+    steps = steps.sum(axis=1)
+    return float(np.median(sizes[steps > 0] / steps[steps > 0])) if steps.any() else 0.0
+
+
+def _tie_bounds(given: np.ndarray, targets: Targets) -> np.ndarray:
+    """Where each run of rising distances that are equal to the input's rounding starts and ends."""
+    eps = float(np.finfo(targets.given.dtype).eps)
+    relative = max(2 * eps, _SUMMING_ERROR)
+    absolute = 2 * eps * _offset(targets.given) * targets.typical
+    differs = given[:-1] < given[1:] * (1 - relative) - absolute
+    bounds = np.flatnonzero(np.r_[True, differs, True])
+    # Where distances crowd closer than their rounding, a chain of small steps is no tie.
+    sizes = np.diff(bounds)
+    chains = np.flatnonzero(sizes > _WIDEST_TIE)
+    first, last = given[bounds[chains]], given[bounds[chains + 1] - 1]
+    too_wide = np.zeros(len(sizes), bool)
+    too_wide[chains] = last - first > _WIDEST_TIE * (relative * last + absolute)
+    if not too_wide.any():
+        return bounds
+    differs |= np.repeat(too_wide, sizes)[1:] & (given[:-1] < given[1:] * (1 - _SUMMING_ERROR))
+    return np.flatnonzero(np.r_[True, differs, True])
+
+
 class OrdinalStress:
-    """As `MetricStress`. The targets' mean square is held at 1, or all could shrink to nothing.
+    """An `Objective`. The targets' mean square is held at 1, or all could shrink to nothing.
 
     Primary ties may be fitted in any order, and secondary ties get one value.
     """
 
-    place, dtype, extent = HOST, np.dtype(np.float64), 2.0
+    place: Place = HOST
+    dtype: np.dtype = np.dtype(np.float64)
+    extent = 2.0
+    typical = 1.0
 
     def __init__(self, targets: Targets, ties: str) -> None:
         self.n, self.ties = targets.n, ties
         self.i, self.j, self.given, self.weights = _sorted_pairs(targets)
         count = len(self.given)
+        self.weighted = self.weights is not None
         self.step: Any = 1 / self.n
         if self.weights is not None:
             degrees = sum(np.bincount(end, self.weights, self.n) for end in (self.i, self.j))
             self.step = safe_step(degrees, HOST)
-        # Computed distances that should tie differ in their last digits.
-        differs = self.given[:-1] < self.given[1:] * (1 - 1e-13)
-        self.bounds = np.flatnonzero(np.r_[True, differs, True])
+        self.bounds = _tie_bounds(self.given, targets)
         tied = np.flatnonzero(np.diff(self.bounds) > 1)
         self.runs = self.bounds[tied], self.bounds[tied + 1]
         cuts = np.linspace(0, count, 2 * -(-count // (2 * _PART)) + 1 if count > _PART else 2)
@@ -146,6 +192,23 @@ class OrdinalStress:
         totals = fold(add, self.parts, lambda: np.zeros((len(Y) + 2, self.n)), HOST, "stress")
         self.measured = Y
         return Fit.of(Y, sum(totals))
+
+    def warn_if_degenerate(self, fit: Fit) -> None:
+        """A few clumps can keep the order perfectly, and show next to nothing."""
+        if fit.stress > _NEARLY_PERFECT**2 * fit.norm:
+            return
+        some = evenly(len(self.given), 1 << 14)
+        given = self.given[some]
+        mapped = np.linalg.norm(fit.Y[:, self.i[some]] - fit.Y[:, self.j[some]], axis=0)
+        collapsed = np.mean(mapped < _COLLAPSED * given / (given.mean() or 1.0) * mapped.mean())
+        if collapsed > _MANY_PAIRS:
+            warn(
+                f"The non-metric map is degenerate: its stress is near zero because "
+                f"{collapsed:.0%} of the pairs have collapsed into clumps. That happens when "
+                "groups, or outliers, lie farther from each other than any two points within them, "
+                "or when there are too few distinct distances. Remove outliers, fit each group by "
+                "itself, or use metric_mds=True."
+            )
 
     def curve(self, knots: int = 2048) -> tuple[np.ndarray, np.ndarray]:
         """Points on the rising function from given distance to target, for new points."""

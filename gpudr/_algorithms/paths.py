@@ -23,14 +23,15 @@ def geodesics(
     """Paths in a CSR graph, by a method fit for so many sources."""
     if method == "auto":
         method = routes.choose_method(graph, sources, directed, place)
-    return Geodesics(routes.plan(graph, method, directed, place), graph.dtype, place)
+    return Geodesics(routes.plan(graph, method, directed, place), graph.dtype, place, graph)
 
 
 class Geodesics(Distances):
     """Inside, vertices are numbered as the engine likes; only panels show that numbering."""
 
-    def __init__(self, plan: routes.Plan, dtype: np.dtype, place: Place) -> None:
+    def __init__(self, plan: routes.Plan, dtype: np.dtype, place: Place, graph: Any = None) -> None:
         super().__init__(len(plan.order), dtype, place)
+        self.graph = graph  # which a cluster's workers do without
         self.plan, self.position = plan, np.argsort(plan.order)
         self.engine = routes.engine(plan, dtype, place)
         self.table = self.engine.table
@@ -40,7 +41,9 @@ class Geodesics(Distances):
         self.worth_keeping = self.table is None and plan.hierarchy is None
 
     def in_float64(self) -> Distances:
-        return Geodesics(self.plan.in_float64(), np.dtype(np.float64), self.place)
+        # Planned again, since a hierarchy's shortcuts were summed in float32.
+        graph = self.graph.astype(np.float64)
+        return geodesics(graph, self.plan.method, self.n, self.place, self.plan.directed)
 
     def recipe(self) -> Callable[[Place], Distances] | None:
         return None if self.in_place else partial(Geodesics, self.plan, self.dtype)

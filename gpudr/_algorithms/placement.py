@@ -6,27 +6,46 @@ from sklearn.exceptions import ConvergenceWarning
 from .._kernels.dense import by_rows
 from .._kernels.placing import pulls_and_bends
 from .._runtime.backend import Array, Place, to_host
+from .._runtime.parameters import generator
 from .._runtime.warn import warn
+from .far_points import directions
+from .stress import FAR
 
 _MAX_STEPS = 200
+_ASIDE = 0.1  # of its distance, by which a new point starts away from the nearest one
+_BLURRED = 1e-3  # of the map's usual size, from which a distance's rounding would mislead
 
 
-def place_points(targets: Array, weights: Array, Y: Array, place: Place) -> Array:
-    """(m, k) from targets and weights (m, n) against the centred map `Y` (n, k). All float64."""
+def place_points(targets: Array, weights: Array, Y: Array, eps: float, place: Place) -> Array:
+    """(m, k) from targets and weights (m, n) against the centred map `Y` (n, k). All float64.
+
+    `eps` is the targets' relative error.
+    """
     xp, k = place.xp, Y.shape[1]
-    size = float(xp.sqrt(xp.mean(Y * Y)))
-    if size == 0:
-        return place.zeros((targets.shape[0], k))
-    Y, targets = Y / size, targets / size
+    radii = xp.max(xp.abs(Y), axis=1)
+    farthest, usual = float(xp.max(radii)), float(np.median(to_host(radii)))
+    if farthest == 0:  # any direction will do
+        mean = xp.sum(xp.where(weights > 0, weights * targets, 0.0), axis=1) / xp.sum(
+            weights, axis=1
+        )
+        return mean[:, None] * place.eye(k)[0, :]
+    size = usual if farthest > FAR * usual > 0 else float(xp.sqrt(xp.mean(Y * Y)))
+    nearest = xp.argmin(xp.where(xp.isnan(targets), np.inf, targets), axis=1)
+    gap = xp.take_along_axis(targets, nearest[:, None], axis=1)
+    if farthest * eps > _BLURRED * size:
+        reach = xp.maximum(gap + xp.take(radii, nearest)[:, None], size)
+        weights = xp.where(radii * eps > _BLURRED * reach, 0.0, weights)
+    Y, targets, gap = Y / size, targets / size, gap / size
     # Sums over the map's points of 1, y and y y' give every moment that is needed by one product.
     outer = xp.reshape(Y[:, :, None] * Y[:, None, :], (-1, k * k))
     moments = xp.concat([place.full((Y.shape[0], 1), 1.0), Y, outer], axis=1)
     problem = _Problem(Y, moments, place)
 
-    nearest = xp.argmin(xp.where(xp.isnan(targets), np.inf, targets), axis=1)
-    fitted = xp.take_along_axis(targets, nearest[:, None], axis=1) == 0
-    targets = xp.where(xp.isnan(targets), 0.0, targets)
-    best, least = problem.solve(xp.take(Y, nearest, axis=0), targets, weights)
+    fitted = gap == 0
+    targets = xp.where(weights > 0, targets, 0.0)
+    # On top of a point, or in the plane of a flat map, no force shows the way out.
+    aside = place.put(_ASIDE * directions(generator(None).standard_normal(k)))
+    best, least = problem.solve(xp.take(Y, nearest, axis=0) + gap * aside, targets, weights)
     # Stress has local minima, chiefly mirror images of each other.
     for start in (problem.trilaterated(targets, weights), -best):
         y, stress = problem.solve(start, targets, weights)
@@ -53,7 +72,8 @@ class _Problem:
         right_total, right, _ = self._sums(
             weights * (xp.sum(self.Y * self.Y, axis=1) - targets * targets)
         )
-        ridge = 1e-9 * total[:, :, None] * self.place.eye(self.k)
+        spread = xp.linalg.trace(second)[:, None, None]
+        ridge = (1e-9 * total[:, :, None] + 1e-14 * spread) * self.place.eye(self.k)
         right = (right - right_total * first / total) / 2
         return xp.linalg.solve(covariance + ridge, right[:, :, None])[:, :, 0]
 

@@ -10,10 +10,16 @@ from .._kernels.dense import by_rows
 from .._kernels.product import multiply_panel, padded_width, squared
 from .._runtime.backend import Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import slices
-from .._runtime.memory import block_length, require
-from .._runtime.warn import warn
+from .._runtime.memory import block_length, require, require_if_large
 from . import eigen
-from .distances import Distances, in_units, unit_for
+from .distances import Distances, in_units, largest, unit_for
+
+# Shares of the largest eigenvalue.
+_FLOAT32_RESOLVES = 1e-3
+_ABOVE_ROUNDING = 1e-5  # more than the rounding of float32 distances can make of nothing
+
+_FEW_AXES = 8  # whose memory is linear in n, and is taken whatever the limit
+_USE_LESS = "Use fewer components, fewer points or n_landmarks"
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Gower:
     weights: Array  # (anchors, k)
     offset: Array  # (k,)
     squares: Squares
+    in_float64: bool = False  # whether the distances must be, even of float32 data
 
     def part(self, block: Array, weights: Array, place: Place) -> Array:
         """What the distances to some anchors add, given those anchors' weights."""
@@ -55,13 +62,15 @@ class Gower:
         return {
             "weights": to_host(self.weights),
             "offset": to_host(self.offset),
+            "in_float64": self.in_float64,
             **vars(self.squares),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], place: Place) -> "Gower":
         squares = Squares(state["unit"], state["shift"], state["lift"])
-        return cls(place.put(state["weights"]), place.put(state["offset"]), squares)
+        weights, offset = place.put(state["weights"]), place.put(state["offset"])
+        return cls(weights, offset, squares, state.get("in_float64", False))
 
 
 @dataclass
@@ -83,18 +92,32 @@ class DoubleCentred:
         self.row_means: Array = None  # of the unlifted squares; they come with the first product
 
     def __call__(self, V: Array) -> Array:
-        xp, place, (n, width) = self.xp, self.place, V.shape
-        mean = place.full(n, 1 / n)
+        n, width = V.shape
+        mean = self.place.full(n, 1 / n)
         V = V - mean @ V
-        more = padded_width(width + (self.row_means is None), n) - width
-        factor = by_rows(xp.concat([V, place.full((n, more), 1.0)], axis=1) if more else V, place)
-        W = self.source.fold(
-            _multiply, factor.shape, factor, self.squares, stage="eigenvectors", reuse=True
-        )
+        W = self._squares_times(V, width + (self.row_means is None))
         if self.row_means is None:
             self.row_means = W[:, width] / n
         W = W[:, :width] - mean @ W[:, :width]
         return (W - self.squares.lift * V if self.squares.lift else W) * (-self.sign / 2)
+
+    def _squares_times(self, V: Array, width: int) -> Array:
+        """The unlifted squares times `V`, which is filled up with ones to at least `width`."""
+        xp, place, n = self.xp, self.place, V.shape[0]
+        more = padded_width(width, n) - V.shape[1]
+        factor = by_rows(xp.concat([V, place.full((n, more), 1.0)], axis=1) if more else V, place)
+        return self.source.fold(
+            _multiply, factor.shape, factor, self.squares, stage="eigenvectors", reuse=True
+        )
+
+    def rounding(self, vectors: Array, dtype: np.dtype) -> np.ndarray:
+        """How far each vector's eigenvalue can move if distances are rounded to `dtype`.
+
+        An axis that a far point has no part in is hardly moved by that point's large errors.
+        """
+        sizes, width = self.xp.abs(vectors), vectors.shape[1]
+        bound = self.xp.sum(sizes * self._squares_times(sizes, width)[:, :width], axis=0)
+        return float(np.finfo(dtype).eps) / 2 * to_host(bound)
 
     def centred_rows(self, index: np.ndarray | None) -> Array:
         S = self.squares.unlifted(self.place.put(self.source.matrix(index), np.float64))
@@ -108,7 +131,7 @@ class DoubleCentred:
     def matrix(self) -> Array:
         n = self.source.n
         job = f"The whole spectrum of {n:,} points"
-        require(24 * n * n, self.place, job, "Use fewer components, fewer points or n_landmarks")
+        require(24 * n * n, self.place, job, _USE_LESS)
         B = self.centred_rows(None)
         if self.squares.lift:
             B -= self.squares.lift * (self.place.eye(n) - 1 / n)
@@ -137,6 +160,9 @@ class DoubleCentred:
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
         spare = 40 if source.n > 25_000 and source.worth_keeping else 8
         block = padded_width(k + spare, source.n)
+        if k > spare:
+            size = eigen.bytes_needed(source.n, block)
+            require_if_large(size, place, f"Finding {k:,} axes of {source.n:,} points", _USE_LESS)
         if guess is None:
             start = self._start(2 * block - 1, k + 1, rng)
         else:  # which may span an invariant subspace that lacks the wanted vector
@@ -155,22 +181,39 @@ def plain_squares(source: Distances) -> Squares:
 
 def needs_float64(source: Distances, values: np.ndarray) -> bool:
     """Whether the last eigenvalue has too few digits, as when a far point sets the first."""
-    return source.dtype == np.float32 and abs(values[-1]) < 1e-3 * values[0]
+    return source.dtype == np.float32 and abs(values[-1]) < _FLOAT32_RESOLVES * values[0]
+
+
+def require_embedding(n: int, k: int, copies: int, place: Place) -> None:
+    job = f"A map of {n:,} points in {k:,} dimensions"
+    if k > _FEW_AXES:
+        require_if_large(8 * copies * n * k, place, job, "Use fewer components")
 
 
 def classical(
-    source: Distances, k: int, rng: np.random.Generator, squares: Squares | None = None
+    source: Distances,
+    k: int,
+    rng: np.random.Generator,
+    squares: Squares | None = None,
+    rounded_to: np.dtype | None = None,
 ) -> Scaling:
+    """`rounded_to` is the dtype of the data, if `source` computes in a wider one."""
     squares = squares or plain_squares(source)
     place, n, unit = source.place, source.n, squares.unit
+    require_embedding(n, k, 5, place)
     B = DoubleCentred(source, squares)
     found = min(k, n)
     pairs = B.eigenpairs(found, rng)
     if needs_float64(source, pairs.values[:found]):
         source.release()
         with source.in_float64() as wide:
-            return classical(wide, k, rng, squares)
+            return classical(wide, k, rng, squares, source.dtype)
     values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
+    leading = values[:found]
+    if rounded_to is not None and ((leading > 0) & (leading < _ABOVE_ROUNDING * values[0])).any():
+        real = leading > B.rounding(pairs.vectors[:, :found], rounded_to)
+        # What is smaller than an axis of noise is mixed with noise.
+        leading[~np.logical_and.accumulate(real) & (leading > 0)] = 0.0
     U = eigen.oriented(pairs.vectors, values, found, pairs.noise, source.dtype, place)
     U = padded(U - place.xp.mean(U, axis=0), k, place)
     wanted = np.pad(values[:found], (0, k - found))
@@ -182,19 +225,18 @@ def classical(
         embedding=U * place.put(root * unit),
         eigenvalues=wanted * unit * unit,
         shares=wanted / (trace or 1.0),
-        gower=Gower(weights, -(B.row_means @ weights), squares),
+        gower=Gower(weights, -(B.row_means @ weights), squares, rounded_to is not None),
         lacking=0 if euclidean else int(np.sum(root == 0)),
         spectrum=values if len(values) == n else None,
     )
 
 
-def warn_if_lacking(scaling: Scaling) -> None:
-    if scaling.lacking:
-        k = len(scaling.eigenvalues)
-        warn(
-            f"The distances are not Euclidean, and only {k - scaling.lacking} of the {k} largest "
-            "eigenvalues are positive. The other axes are zero."
-        )
+def relative_eigenvalues(scaling: Scaling) -> np.ndarray:
+    """As shares of the first, from the map, since the eigenvalues themselves may overflow."""
+    place = place_of(scaling.embedding)
+    Y = scaling.embedding / (largest(scaling.embedding, place) or 1.0)
+    squares = to_host(place.xp.sum(Y * Y, axis=0))
+    return squares / (squares[0] or 1.0)
 
 
 def padded(Y: Array, k: int, place: Place) -> Array:

@@ -8,17 +8,25 @@ import numpy as np
 
 from .._kernels.dense import by_rows
 from .._runtime.backend import Array, Place, to_host
+from .._runtime.blocks import each, slices
 from .._runtime.parameters import generator
-from .distances import Distances, largest
+from .descent import Objective
+from .distances import Distances, largest, off_diagonal
 from .graphs import DisconnectedError, connect, others, undirected
 from .landmarks import scale
+from .outliers import evenly
 from .paths import geodesics
 from .scaling import classical
-from .stress import Targets
+from .stress import DUPLICATE, FAR, Targets
 from .tile_search import Rows
 
 _KNOWN_NEIGHBORS = 24
 _LANDMARKS = 128
+_NUDGE = 0.1  # of the usual distance
+_FLAT = 1e-6  # of the longest axis, under which a start has no extent along another
+
+# Gives a good layout, along which a poor start opens into a better minimum than at random.
+Guide = Callable[[], Array] | None
 
 
 class Completed(Distances):
@@ -100,13 +108,80 @@ def _on_first_layer(step: Any, panel: Array, *args: Any) -> None:
 def by_coordinate(Y: Array, place: Place) -> Array:
     """An embedding as the stress pass takes it: (k, n), float64 and centred."""
     Y = place.put(Y, np.float64)
-    return by_rows((Y - place.xp.mean(Y, axis=0)).T, place)
+    return by_rows((Y - center_of(Y, place)).T, place)
 
 
-def prepared(Y: Array, objective: Any) -> Array:
+def center_of(Y: Array, place: Place) -> Array:
+    """The mean, unless far points drag it so far away that the others would lose their digits."""
+    sample = to_host(Y[evenly(Y.shape[0], 64), :])
+    median = np.median(sample, axis=0)
+    spread = np.median(np.abs(sample - median).max(axis=1))
+    mean = place.xp.mean(Y, axis=0)
+    return place.put(median) if np.abs(to_host(mean) - median).max() > FAR * spread > 0 else mean
+
+
+def prepared(Y: Array, objective: Objective) -> Array:
     """A start whose size is far from the targets' would cost digits, so it is rescaled."""
     Y = by_coordinate(Y, objective.place)
     size = 2 * largest(Y, objective.place)
     if size == 0 or 1 / 64 < objective.extent / size < 64:
         return Y
     return Y / size * objective.extent
+
+
+def rotation(cross: np.ndarray) -> np.ndarray:
+    """Procrustes' rotation of A onto B, from B A'. A trace of the identity settles what is open."""
+    U, _, Vt = np.linalg.svd(cross / (np.abs(cross).max() or 1.0) + 1e-6 * np.eye(len(cross)))
+    return U @ Vt
+
+
+def parted(
+    Y: Array, targets: Targets, objective: Objective, error: float, guide: Guide = None
+) -> Array:
+    """With distinct points moved apart, if they coincide to that `error`: no force would do it."""
+    start = to_host(Y)
+    # Coincident points follow each other along any direction, and others rarely come between.
+    order = np.argsort(generator(None).standard_normal(len(start)) @ start)
+    joined = np.abs(np.diff(start[:, order])).max(axis=0) <= error * objective.typical
+    if not joined.any():
+        return Y
+    piled = np.r_[joined, False] | np.r_[False, joined]
+    pile, index = np.cumsum(np.r_[0, ~joined])[piled], order[piled]
+    original = _originals(targets, index)
+    mixed = np.isin(pile, pile[1:][(np.diff(pile) == 0) & (np.diff(original) != 0)])
+    if not mixed.any():
+        return Y
+    nudges = np.zeros_like(start)
+    nudges[:, index[mixed]] = _nudges(start, objective, guide)[:, original[mixed]]
+    return Y + objective.place.put(nudges)
+
+
+def lifted(Y: Array, targets: Targets, objective: Objective, guide: Guide) -> Array | None:
+    """`Y` spread along the axes that it lacks, where no force would take it; None if it has all."""
+    start = to_host(Y)
+    squares, axes = np.linalg.eigh(start @ start.T)
+    flat = axes[:, squares <= _FLAT**2 * squares[-1]]
+    if not flat.shape[1]:
+        return None
+    nudges = flat @ (flat.T @ _nudges(start, objective, guide))
+    return Y + objective.place.put(nudges[:, _originals(targets, np.arange(targets.n))])
+
+
+def _nudges(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray:
+    noise = generator(None).normal(0, _NUDGE * objective.typical, start.shape)
+    if guide is None:
+        return noise
+    layout = to_host(guide())
+    return _NUDGE * (rotation(start @ layout.T) @ layout + noise)
+
+
+def _originals(targets: Targets, index: np.ndarray) -> np.ndarray:
+    """For each of these points, the first of its duplicates, which may be itself."""
+    place, xp = targets.place, targets.place.xp
+
+    def first(part: slice) -> np.ndarray:
+        same = targets.rows(index[part]) <= DUPLICATE * targets.typical
+        same |= ~off_diagonal(index[part], targets.n, place)
+        return to_host(xp.argmax(place.put(same, np.int8), axis=1))
+
+    return np.concatenate(each(first, slices(len(index), targets.height), place, "duplicates"))

@@ -10,10 +10,13 @@ import numpy as np
 from .._kernels.stress import stress_panel
 from .._runtime.backend import Array, Place, place_of, to_host
 from .distances import Distances, in_units, largest, off_diagonal, unit_for
+from .outliers import Subset, sampled_rows, typical_in
 
 # Sammon's weight 1 / δ has no finite limit. Closer pairs are duplicates, and get no weight:
 # the same forces act on both, so they stay together.
-DUPLICATE = 1e-7
+DUPLICATE = 1e-7  # of the usual distance
+FAR = 1e3  # times the usual distance, beyond which a pair's rounding drowns others in float32
+_LONGEST = 1e140  # in a unit: its square, summed over all pairs, is finite
 
 
 @dataclass
@@ -36,21 +39,32 @@ class Fit:
 class Targets(Distances):
     """Distances in a unit that is safe to square. If `weighted`, a panel stacks them on their
     weights, and a missing pair has weight zero. In `rows`, a pair that has no say is NaN.
+
+    They are in float64 if that is asked for with `wide`, or if some are far beyond the usual.
     """
 
-    def __init__(self, source: Distances, weights: Distances | None, sammon: bool) -> None:
+    def __init__(
+        self,
+        source: Distances,
+        weights: Distances | None,
+        sammon: bool,
+        wide: bool = False,
+        unit: float | None = None,
+    ) -> None:
+        self.given = source
+        typical, extent = _sizes(source, weights)
+        far = extent > FAR * typical
+        if (wide or far) and source.dtype != np.float64:
+            source = source.in_float64()
+            extent = extent if extent < np.inf else source.extent
         super().__init__(source.n, source.dtype, source.place)
-        self.source, self.weights, self.sammon = source, weights, sammon
+        self.source = source
+        self.weights = weights
+        self.sammon = sammon
         self.missing = source.missing
-        extent = source.extent
-        if weights:  # a pair of weight zero may hold any value
-            first = slice(0, min(self.n, 8))
-            heard = (weights.rows(first) > 0) & (source.rows(first) > 0)
-            extent = (
-                largest(self.place.xp.where(heard, source.rows(first), 0.0), self.place) or extent
-            )
-        self.unit = unit_for(extent)
+        self.unit = unit or unit_for(max(typical, extent / _LONGEST) if far else extent)
         self.weight_unit = unit_for(weights.extent) if weights else 1.0
+        self.typical = typical / self.unit
         self.extent = extent / self.unit
         self.weighted = bool(weights or sammon or self.missing)
         self.layers = (2,) if self.weighted else ()
@@ -58,13 +72,15 @@ class Targets(Distances):
 
     def in_float64(self) -> Distances:
         """Without the weights."""
-        wide = Targets(self.source.in_float64(), None, False)
-        wide.unit, wide.extent = self.unit, self.extent
-        return wide
+        return Targets(self.given, None, False, wide=True, unit=self.unit)
+
+    def among(self, index: np.ndarray, wide: bool) -> "Targets":
+        weights = self.weights and Subset(self.weights, index)
+        return Targets(Subset(self.given, index), weights, self.sammon, wide)
 
     def recipe(self) -> Callable[[Place], Distances] | None:
         inner = None if self.weights else self.source.recipe()
-        return inner and partial(_targets_of, inner, self.sammon)
+        return inner and partial(_targets_of, inner, self.sammon, self.unit)
 
     @cached_property
     def height(self) -> int:
@@ -89,39 +105,54 @@ class Targets(Distances):
             weights *= self.place.put(given, self.dtype)
         targets = xp.where(weights > 0, targets, 0.0)
         if self.sammon:
-            weights *= sammon_weights(targets, self.extent, self.place)
+            weights *= sammon_weights(targets, self.typical, self.place)
         return xp.stack([targets, weights])
 
 
-def _targets_of(recipe: Callable[[Place], Distances], sammon: bool, place: Place) -> Targets:
-    return Targets(recipe(place), None, sammon)
+def _sizes(source: Distances, weights: Distances | None) -> tuple[float, float]:
+    """The usual distance and about the largest. A pair of weight zero may hold any value."""
+    place, xp = source.place, source.place.xp
+
+    def heard(index: slice | np.ndarray) -> Array:
+        rows = source.rows(index)
+        return xp.where((weights.rows(index) > 0) & (rows > 0), rows, 0.0) if weights else rows
+
+    typical, extent = typical_in(heard(sampled_rows(source.n))), source.extent
+    if weights and extent > FAR * typical:
+        extent = max(largest(heard(rows), place) for rows in source.panels())
+    return typical or extent, extent
 
 
-def sammon_weights(targets: Array, extent: float, place: Place) -> Array:
-    return 1 / place.xp.where(targets > DUPLICATE * extent, targets, np.inf)
+def _targets_of(
+    recipe: Callable[[Place], Distances], sammon: bool, unit: float, place: Place
+) -> Targets:
+    return Targets(recipe(place), None, sammon, unit=unit)
+
+
+def sammon_weights(targets: Array, typical: float, place: Place) -> Array:
+    return 1 / place.xp.where(targets > DUPLICATE * typical, targets, np.inf)
 
 
 class MetricStress:
-    """What a solver sees: a function from an embedding to its `Fit`, and a safe `step`.
+    """The `Objective` whose targets are the distances. Without `reuse`, none is stored."""
 
-    ``Y - step * gradient`` never raises the stress. With equal weights it is the Guttman
-    transform; otherwise it minimises a looser majoriser, which needs no pseudo-inverse.
-    """
-
-    def __init__(self, targets: Targets) -> None:
-        self.targets, self.place, self.dtype = targets, targets.place, targets.dtype
+    def __init__(self, targets: Targets, reuse: bool = True) -> None:
+        self.targets = targets
+        self.reuse = reuse
+        self.place = targets.place
+        self.dtype = targets.dtype
         self.extent = targets.extent
+        self.typical = targets.typical
+        self.weighted = targets.weighted
         self.step: Any = 1 / targets.n
         if targets.weighted:
-            degrees = targets.fold(_add_weights, (targets.n,), stage="weights", reuse=True)
+            degrees = targets.fold(_add_weights, (targets.n,), stage="weights", reuse=reuse)
             self.step = safe_step(degrees, self.place)
 
     def refit(self, Y: Array) -> bool:
-        """Adapt the targets to `Y`, and say whether that can change them."""
         return False
 
     def best(self, Y: Array) -> Fit:
-        """The fit, with everything but the shape of `Y` at its best."""
         return self(Y)
 
     def __call__(self, Y: Array) -> Fit:
@@ -129,7 +160,9 @@ class MetricStress:
         if Y.shape[0] == 1:
             cast = self.place.xp.concat([cast, 0 * cast])
         shape = cast.shape[0] + 2, cast.shape[1]
-        return Fit.of(Y, self.targets.fold(_add_stress, shape, cast, stage="stress", reuse=True))
+        return Fit.of(
+            Y, self.targets.fold(_add_stress, shape, cast, stage="stress", reuse=self.reuse)
+        )
 
 
 def safe_step(degrees: Array, place: Place) -> Array:

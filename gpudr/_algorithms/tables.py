@@ -1,17 +1,18 @@
 """Precomputed tables as people hold them: square, half filled or condensed, and slightly off."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._kernels.dense import runs
-from .._runtime.backend import Array, Place, dtype_of, place_of
+from .._runtime.backend import HOST, Array, Place, dtype_of, place_of
 from .._runtime.inputs import Input, check_labels, read_points
 from .._runtime.memory import block_length
 from .distances import Distances
-from .table_checks import Scan, refuse_negative
+from .table_checks import Findings, Layout, Scan
 
 
 class Table(Distances):
@@ -21,13 +22,22 @@ class Table(Distances):
     columns, "lower" or "upper" if only that triangle is filled, or "condensed".
     """
 
-    def __init__(self, values: Array, layout: str, dtype: np.dtype, place: Place) -> None:
+    def __init__(
+        self, values: Array, layout: Layout, found: Findings, dtype: np.dtype, place: Place
+    ) -> None:
         n = values.shape[0] if values.ndim == 2 else _side(values.shape[0])
         super().__init__(n, dtype, place)
-        self.values, self.layout, self.home = values, layout, place_of(values)
-        self.in_place = layout == "plain" and dtype_of(values) == dtype and self.home == place
+        self.values = values
+        self.layout = layout
+        self.found = found
+        self.home = place_of(values)
+        self.missing = found.missing
+        self.extent = found.top
+        as_it_is = layout == "plain" and not found.below_zero and dtype_of(values) == dtype
+        self.in_place = as_it_is and self.home == place
         # One transfer in place of one for each pass; otherwise the table is never copied.
-        self.worth_keeping, self.by_column = self.home != place, layout == "condensed"
+        self.worth_keeping = self.home != place
+        self.by_column = layout == "condensed"
 
     @cached_property
     def height(self) -> int:
@@ -37,21 +47,24 @@ class Table(Distances):
         return block_length(self.home, 8 * self.n, min(1024 * self.n, 1 << 25))
 
     def in_float64(self) -> Distances:
-        return Table(self.values, self.layout, np.dtype(np.float64), self.place)
+        return Table(self.values, self.layout, self.found, np.dtype(np.float64), self.place)
 
     def rows(self, index: Any) -> Array:
-        return self._read(index, slice(0, self.n))
+        return self._cleaned(self._read(index, slice(0, self.n)))
+
+    def _cleaned(self, block: Array) -> Array:
+        return _not_below_zero(block, self.place) if self.found.below_zero else block
 
     def _panel(self, rows: slice) -> Array:
         if self.layout != "condensed" or rows.start == 0:
-            return self._read(rows, slice(0, self.n if self.in_place else rows.stop))
+            return self._cleaned(self._read(rows, slice(0, self.n if self.in_place else rows.stop)))
         # Left of the diagonal, each column is one run of the vector.
         home, height = self.home, rows.stop - rows.start
         starts = self._start(home.arange(0, rows.stop)) + rows.start
         starts[rows] = 0
         columns = self.place.put(runs(self.values, starts, height, home), self.dtype)
         columns[rows, :] = self._read(rows, rows)
-        return columns.T
+        return self._cleaned(columns).T
 
     def _start(self, i: Array) -> Array:
         """In a condensed table, the pair (i, j) with i < j is at this plus j."""
@@ -78,7 +91,7 @@ class Table(Distances):
             a, b = across(self.values), across(self.values.T)
             if self.missing:  # a pair may be given on one side only
                 a, b = xp.where(xp.isnan(a), b, a), xp.where(xp.isnan(b), a, b)
-            block = xp.maximum(a / 2 + b / 2, 0.0)
+            block = a / 2 + b / 2
         else:
             here = (place.put(j) < place.put(i)) == (self.layout == "lower")
             block = xp.where(here, across(self.values), across(self.values.T))
@@ -87,29 +100,38 @@ class Table(Distances):
 
 def read_table(data: Input, place: Place, *, missing: bool = False, weights: bool = False) -> Table:
     """Check a table in one pass. With `missing`, NaN is allowed; `weights` have any diagonal."""
-    n = table_side(data)
+    table_side(data)
     if data.index and data.columns and {*map(str, data.index)} == {*map(str, data.columns)}:
         check_labels(data.index, data.columns, f"The rows and columns of {data.name} disagree")
     values = data.values
     with data.home.current(), np.errstate(invalid="ignore", over="ignore"):
-        scan = Scan(data, n, missing, weights)
-        layout = scan.condensed() if values.ndim == 1 else scan.square()
+        scan = Scan(data, square=values.ndim == 2, missing=missing)
+        layout, found = scan.square(any_diagonal=weights) if values.ndim == 2 else scan.condensed()
     if layout == "plain" and isinstance(values, np.ndarray) and values.flags.f_contiguous:
         values = values.T  # the same table, read along memory
-    table = Table(values, layout, data.dtype, place)
-    table.missing, table.extent = scan.found_missing, scan.top
-    return table
+    return Table(values, layout, found, data.dtype, place)
 
 
-def check_new_rows(data: Input, *, missing: bool = False, sparse: bool = False) -> None:
-    """Rows of distances that need not be square: those of new points, or a graph's edges."""
+def check_new_rows(data: Input, *, missing: bool = False, sparse: bool = False) -> Input:
+    """Rows of distances that need not be square: those of new points, or a graph's edges.
+
+    They come back with zero for what rounding took below it.
+    """
     _refuse_sparse(data, sparse)
-    if data.sparse:
-        data.check_finite()
-        refuse_negative(data, (data.values.data < 0).any())
-    else:
-        with data.home.current():
-            Scan(data, data.shape[1], missing, False).rectangle()
+    with data.home.current():
+        scan = Scan(data, square=False, missing=missing)
+        if not (scan.edges() if data.sparse else scan.rectangle()).below_zero:
+            return data
+        if not data.sparse:
+            return replace(data, values=_not_below_zero(data.values, data.home))
+    graph = data.values.copy()
+    graph.data = _not_below_zero(graph.data, HOST)
+    return replace(data, values=graph)
+
+
+def _not_below_zero(values: Array, place: Place) -> Array:
+    # Unlike a maximum, this is sure to clear the sign of -0.0.
+    return place.xp.where(values <= 0, 0.0, values)
 
 
 def _side(pairs: int) -> int:

@@ -5,11 +5,12 @@ import numpy as np
 from .._algorithms.corrections import CORRECTIONS, additive_constant
 from .._algorithms.given import read_given
 from .._algorithms.landmarks import landmarks_at, scale
+from .._algorithms.lost_axes import explained
 from .._algorithms.metrics import Metric
-from .._algorithms.points import Points
+from .._algorithms.points import Crossing, Points
 from .._algorithms.principal import work
 from .._algorithms.projection import euclidean_scaling, project
-from .._algorithms.scaling import Gower, goodness_of_fit, warn_if_lacking, whole_spectrum
+from .._algorithms.scaling import Gower, goodness_of_fit, require_embedding, whole_spectrum
 from .._runtime.backend import Array, Place, place_of
 from .._runtime.blocks import stack
 from .._runtime.parameters import check_choice, check_integer, generator
@@ -90,11 +91,12 @@ class ClassicalMDS(ProximityEstimator):
         with self._job(data.home, operations, given.host_bound) as place:
             source, model, cache = self._source(given, place)
             if euclidean:
+                require_embedding(n, k, 3, place)
                 Y, values, shares, model["linear"] = euclidean_scaling(data, k, place, rng)
                 constant, model["fit"] = 0.0, (float(shares.sum()) if shares.any() else 1.0,) * 2
             else:
                 scaling, landmarks = scale(source, k, count, self.correction, rng)
-                warn_if_lacking(scaling)
+                scaling = explained(scaling, source, given.points)
                 Y, values, shares = scaling.embedding, scaling.eigenvalues, scaling.shares
                 constant = additive_constant(scaling.gower.squares)
                 spectrum = scaling.spectrum
@@ -126,7 +128,9 @@ class ClassicalMDS(ProximityEstimator):
                 return self._output(data, project(data, place=place, **model["linear"]))
         with self._job(data.home, m * len(model["gower"]["weights"]) * (10 + d)) as place:
             gower, index = Gower.from_state(model["gower"], place), model["landmarks"]
-            crossing = self._crossing(data, self._anchors(place), place)
+            dtype = np.dtype(np.float64 if gower.in_float64 else model["dtype"])
+            anchors = self._anchors(dtype, place)
+            crossing = Crossing(data.values, anchors.cloud if anchors else None, dtype, place)
 
             def block(rows: slice) -> Array:
                 distances = crossing.rows(rows)
@@ -162,15 +166,17 @@ class ClassicalMDS(ProximityEstimator):
     def dissimilarity_matrix_(self) -> Array:
         return self._dissimilarities()
 
-    def _anchors(self, place: Place) -> Points | None:
+    def _anchors(self, dtype: np.dtype, place: Place) -> Points | None:
         """The points that Gower's formula measures from."""
         model = self._model
-        if model["metric"] is None or model["landmarks"] is None:
-            return model["metric"] and self._points(place)
+        if model["metric"] is None:
+            return None
+        if model["landmarks"] is None and dtype == model["dtype"]:
+            return self._points(place)
 
         def build() -> Points:
             X, index = unpacked(model["points"]), model["landmarks"]
-            X = place_of(X).take(X, index)
-            return Points(X, Metric(**model["metric"]), np.dtype(model["dtype"]), place)
+            X = X if index is None else place_of(X).take(X, index)
+            return Points(X, Metric(**model["metric"]), dtype, place)
 
         return self._cached("anchors", place, build)

@@ -8,9 +8,10 @@ from .._algorithms.finder import Finder
 from .._algorithms.given import read_given, with_order
 from .._algorithms.isomap import extend, extend_by_landmarks
 from .._algorithms.landmarks import Landmarks, landmarks_at, scale
+from .._algorithms.lost_axes import explained
 from .._algorithms.neighbors import finder, finder_among
 from .._algorithms.paths import METHODS, Geodesics, geodesics
-from .._algorithms.scaling import Gower, warn_if_lacking
+from .._algorithms.scaling import Gower
 from .._algorithms.tables import check_new_rows
 from .._algorithms.tile_search import Rows
 from .._runtime.backend import Array, Place
@@ -151,8 +152,9 @@ class Isomap(ProximityEstimator):
         }
         with self._job(data.home, n * n * (100 + given.pair_cost)) as place:
             if is_graph:
-                check_new_rows(data, sparse=True)
-                search: Finder = _stored(data, self.n_neighbors, own=True)
+                search: Finder = _stored(
+                    check_new_rows(data, sparse=True), self.n_neighbors, own=True
+                )
                 model: dict[str, Any] = {"metric": None, "points": None}
                 cache: dict[Any, Any] = {}
             else:
@@ -163,7 +165,7 @@ class Isomap(ProximityEstimator):
             search.forget()
             paths = geodesics(graph, self.path_method, count or n, place)
             scaling, landmarks = scale(paths, self.n_components, count, None, rng)
-            warn_if_lacking(scaling)
+            scaling = explained(scaling, paths, given.points)
             if landmarks:
                 cache[cache_key("landmarks", place)] = landmarks
             elif self.path_method == "auto":
@@ -195,8 +197,11 @@ class Isomap(ProximityEstimator):
                 search = Rows(self._crossing(data, None, place), m)
             seeds = graphs.entry_edges(search, dtype=np.dtype(model["dtype"]), **model["rule"])
             gower = Gower.from_state(model["gower"], place)
+            seeds = seeds.astype(np.float64) if gower.in_float64 else seeds
             if model["landmarks"] is None:
-                return self._output(data, extend(self._paths(place), seeds, gower))
+                return self._output(
+                    data, extend(self._paths(place, gower.in_float64), seeds, gower)
+                )
             return self._output(data, extend_by_landmarks(self._landmarks(place), seeds, gower))
 
     def reconstruction_error(self) -> float:
@@ -224,18 +229,23 @@ class Isomap(ProximityEstimator):
             with source:
                 return measure(source, Y if index is None else Y[index])
 
-    def _paths(self, place: Place) -> Geodesics:
+    def _paths(self, place: Place, in_float64: bool = False) -> Geodesics:
         def build() -> Geodesics:
-            return geodesics(unpacked(self._model["graph"]), "auto", self._n, place)
+            return geodesics(self._graph(in_float64), "auto", self._n, place)
 
-        return self._cached("paths", place, build)
+        return self._cached("float64 paths" if in_float64 else "paths", place, build)
 
     def _landmarks(self, place: Place) -> Landmarks:
         def build() -> Landmarks:
-            graph, index = unpacked(self._model["graph"]), self._model["landmarks"]
+            graph = self._graph(Gower.from_state(self._model["gower"], place).in_float64)
+            index = self._model["landmarks"]
             return landmarks_at(geodesics(graph, "auto", len(index), place), index)
 
         return self._cached("landmarks", place, build)
+
+    def _graph(self, in_float64: bool) -> Array:
+        graph = unpacked(self._model["graph"])
+        return graph.astype(np.float64) if in_float64 else graph
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,7 @@ from .._algorithms.descent import SOLVERS
 from .._algorithms.given import read_given
 from .._algorithms.mds import minimise, placed
 from .._algorithms.ordinal import TIES, require_ordinal
+from .._algorithms.scaling import require_embedding
 from .._algorithms.stress import Targets
 from .._runtime.backend import HOST, Array
 from .._runtime.blocks import stack
@@ -143,10 +144,16 @@ class MDS(ProximityEstimator):
         )
         with self._job(data.home, given.n**2 * (300 + given.pair_cost)) as place:
             source, model, cache = self._source(given, place, missing=True)
+            targets = Targets(
+                source,
+                given.weights(weights, place),
+                sammon=self.weighting == "sammon",
+                wide=not self.metric_mds,  # or the rounding of sums would break ties
+            )
             solution = minimise(
-                Targets(source, given.weights(weights, place), self.weighting == "sammon"),
+                targets,
                 self.n_components,
-                self._starts(given.n, init, source.extent),
+                self._starts(given.n, init, targets.extent * targets.unit),
                 ties=None if self.metric_mds else self.ties,
                 normalized=bool(normalized),
                 solver=self.solver,
@@ -209,7 +216,9 @@ class MDS(ProximityEstimator):
             def block(rows: slice) -> Array:
                 return placed(crossing.rows(rows), Y, place, **model["placing"])
 
-            length = block_length(place, 32 * self._n, 1 << 21)
+            # The moments of the map's points, and each new point's Hessians.
+            require_embedding(self._n, shape[1], 3 * shape[1], place)
+            length = block_length(place, 32 * (self._n + 2 * shape[1] ** 2), 1 << 21)
             return self._output(data, stack(block, shape, np.float64, length, place, "transform"))
 
     @property

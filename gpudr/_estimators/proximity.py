@@ -86,7 +86,7 @@ class ProximityEstimator(Estimator):
         self._check_fitted()
         data = read_points(read(X, graph=self._model["metric"] is None))
         if self._model["metric"] is None:
-            check_new_rows(data, missing=missing, sparse=sparse)
+            data = check_new_rows(data, missing=missing, sparse=sparse)
         else:
             data.check_finite()
         self._check_columns(X, data)

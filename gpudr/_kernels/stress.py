@@ -42,7 +42,8 @@ def stress_panel(
     elif kind == "gpu":
         _stress_on_gpu(targets, weights, rows, Y, out, place)
     else:
-        for part in slices(targets.shape[0], min(64, block_length(place, 8 * rows.stop))):
+        height = min(64, block_length(place, 8 * Y.shape[0] * rows.stop))
+        for part in slices(targets.shape[0], height):
             block = slice(rows.start + part.start, rows.start + part.stop)
             weight = 1.0 if weights is None else weights[part, : block.stop]
             _stress_portable(targets[part, : block.stop], weight, block, Y, out, place)

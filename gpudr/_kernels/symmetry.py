@@ -46,7 +46,8 @@ def _strip_cpu(
         for i in range(height):
             count = np.uint64(max(0, min(_TILE, start + i - left)))
             for j in range(count):
-                mirror[i, j] = abs(mirror[i, j] - table[start + i, lo + j])
+                # The gap takes the mirror entry's sign, so that a negative one shows.
+                mirror[i, j] = np.copysign(mirror[i, j] - table[start + i, lo + j], mirror[i, j])
             for j in range(count):
                 top, gap = max(top, bits[start + i, lo + j]), max(gap, gaps[i, j])
     out[0], out[1] = top, gap
