@@ -17,6 +17,7 @@ from ._algorithms.outliers import sampled_rows, typical_in
 from ._algorithms.points import Points
 from ._algorithms.starts import by_coordinate
 from ._algorithms.stress import FAR, MetricStress, Targets
+from ._kernels.subnormal import cast
 from ._runtime.backend import Array
 from ._runtime.config import config_context
 from ._runtime.inputs import read_dense
@@ -150,7 +151,7 @@ def _both(
             backend, given.data.home, given.n**2 * given.pair_cost, host_bound=given.host_bound
         ) as place,
     ):
-        Y = place.put(embedded.values, np.float64)
+        Y = cast(embedded.values, np.float64, place)
         yield (
             given,
             given.source(place, missing),

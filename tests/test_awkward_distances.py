@@ -273,6 +273,42 @@ def test_a_new_point_leaves_a_fitted_one_and_a_flat_map(xp):
     assert_close(np.linalg.norm(placed, axis=1), np.linalg.norm(new, axis=1))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("f4", 1e9), ("f8", 1e9), ("f8", 1e20), ("f4", 9.97e36)]
+)
+@pytest.mark.parametrize("huge", ["row", "cell"])
+@pytest.mark.parametrize("kind", [*KINDS, "random"])
+@overflows
+def test_mds_arranges_the_ordinary_points_beside_a_huge_value(xp, fill, dtype, huge, kind):
+    X, ordinary = cloud(50, 3), np.delete(np.arange(50), [5, 9])
+    options = KINDS.get(kind, {"init": "random", "random_state": 0, "n_init": 3})
+    if huge == "row":
+        model, given = MDS(**options), with_far_row(X, fill)
+    else:
+        model, given = MDS(metric="precomputed", **options), with_pair(table(X), 5, 9, fill)
+    Y = xp.back(model.fit_transform(xp(given, dtype)))
+    alone = MDS(**options).fit_transform(X[ordinary])
+    measure = {"metric_mds": kind != "non-metric", "normalized": True}
+    least = metrics.stress(X[ordinary], alone, **measure)
+    assert metrics.stress(X[ordinary], Y[ordinary], **measure) < 1.15 * least
+    if kind != "non-metric":
+        placed = xp.back(model.transform(xp(given, dtype)))
+        assert_close(placed[ordinary], Y[ordinary], 0.05)
+        assert_close(placed[5], Y[5], 0.05)
+
+
+@fills
+@both_dtypes
+def test_stress_counts_the_ordinary_pairs_beside_a_far_row(xp, fill, dtype):
+    X = with_far_row(cloud(50, 3), fill).astype(dtype)
+    given = pdist(X.astype(float))
+    expected = raw_stress(given, X[:, :2])
+    assert metrics.stress(xp(X), xp(X[:, :2])) == pytest.approx(expected, 1e-5)
+    model = MDS(weighting="sammon").fit(xp(X))
+    error = raw_stress(given, xp.back(model.embedding_), 1 / given) / given.sum()
+    assert model.stress_ == pytest.approx(error, rel=0.01, abs=0)
+
+
 @pytest.mark.parametrize("how", ["nan", "weight"])
 def test_a_far_row_among_missing_pairs(xp, how):
     X = with_far_row(cloud(40, 2), 1e20)
@@ -362,3 +398,14 @@ def test_oversize_jobs_are_refused_before_they_allocate(fit):
         assert tracemalloc.get_traced_memory()[1] < 60e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("estimator", [ClassicalMDS, MDS, Isomap])
+@pytest.mark.parametrize("metric", ["cityblock", "precomputed"])
+def test_float32_near_its_smallest_numbers(xp, estimator, metric):
+    X = cloud(60) if metric == "cityblock" else table(cloud(60))
+    tiny = (X * 1e-36).astype(np.float32)
+    expected = estimator(metric=metric, backend="numpy").fit(tiny)
+    model = estimator(metric=metric).fit(xp(tiny))
+    assert_close(model.embedding_, expected.embedding_, 1e-3)
+    assert_close(model.transform(xp(tiny)), expected.transform(tiny), 1e-3)

@@ -13,6 +13,7 @@ from .._runtime.memory import block_length, fits, require_if_large
 from . import eigen
 from .corrections import corrected
 from .distances import Distances, in_units, largest
+from .outliers import too_small_for_float32
 from .scaling import (
     Gower,
     Scaling,
@@ -98,12 +99,17 @@ def scale(
     rng: np.random.Generator,
 ) -> tuple[Scaling, Landmarks | None]:
     """Classical scaling, exact or from so many landmarks."""
+    rounded_to = None
+    if too_small_for_float32(source):
+        rounded_to = source.dtype
+        source = source.in_float64()
     if n_landmarks is None:
         with source:
-            return classical(source, k, rng, corrected(source, correction, rng)), None
+            squares = corrected(source, correction, rng, rounded_to)
+            return classical(source, k, rng, squares, rounded_to), None
     with stays_local("A fit with n_landmarks"):
         landmarks = spread_landmarks(source, n_landmarks, rng)
-        scaling = _triangulate(landmarks, k, correction, rng)
+        scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
         if needs_float64(source, relative_eigenvalues(scaling)):
             landmarks = landmarks_at(source.in_float64(), landmarks.index)
             scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
@@ -115,7 +121,7 @@ def _triangulate(
     k: int,
     correction: str | None,
     rng: np.random.Generator,
-    rounded_to: np.dtype | None = None,
+    rounded_to: np.dtype | None,
 ) -> Scaling:
     """The landmarks' main axes are not quite those of all the points. So a few more are
     triangulated, as many as the landmarks fix well, and the points then choose their own.

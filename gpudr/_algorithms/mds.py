@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.subnormal import cast
 from .._runtime.backend import Array, Place, dtype_of, to_host
 from .._runtime.cluster import stays_local
 from .descent import Descent, Objective, descend
@@ -204,7 +205,7 @@ def placed(
     `extent` is the size of distances against which Sammon's duplicates are judged.
     """
     xp = place.xp
-    targets = in_units(place.put(distances, np.float64), unit)
+    targets = in_units(cast(distances, np.float64, place), unit)
     weights = place.put(~xp.isnan(targets), np.float64)
     if not xp.all(xp.any(weights > 0, axis=1)):
         raise ValueError("A new point has no known distance. Give at least one in each row of X.")

@@ -19,6 +19,7 @@ from .distances import Distances
 from .outliers import Subset, evenly
 from .points import Points
 from .stress import Fit, Targets, safe_step
+from .ties import Ties
 
 TIES = ("primary", "secondary")
 
@@ -79,7 +80,7 @@ def _offset(source: Distances) -> float:
 def _tie_bounds(given: np.ndarray, targets: Targets) -> np.ndarray:
     """Where each run of rising distances that are equal to the input's rounding starts and ends."""
     eps = float(np.finfo(targets.given.dtype).eps)
-    relative = max(2 * eps, _SUMMING_ERROR)
+    relative = 2 * Ties(targets.given.dtype).least_error
     absolute = 2 * eps * _offset(targets.given) * targets.typical
     differs = given[:-1] < given[1:] * (1 - relative) - absolute
     bounds = np.flatnonzero(np.r_[True, differs, True])

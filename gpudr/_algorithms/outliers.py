@@ -10,6 +10,7 @@ from .distances import Distances, largest
 
 _SAMPLED_ROWS = 8
 _SAMPLED_COLUMNS = 128
+_NEAR_SUBNORMAL = 2.0**-80
 _FILL_RATIO = 1e6  # times the lower quartile, from which an entry is no ordinary distance
 
 
@@ -27,6 +28,11 @@ def typical_of(sample: np.ndarray) -> float:
     rising = np.sort(sample).astype(np.float64)
     ordinary = rising[rising / _FILL_RATIO <= rising[len(rising) // 4]]
     return float(ordinary[len(ordinary) // 2])
+
+
+def too_small_for_float32(source: Distances) -> bool:
+    """Whether some digits of the distances are subnormal, which CuPy flushes to zero."""
+    return source.dtype == np.float32 and 0 < source.extent < _NEAR_SUBNORMAL
 
 
 def evenly(n: int, count: int) -> slice:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._kernels.dense import lies_by_column
+from .._kernels.subnormal import cast
 from .._runtime.backend import Array, place_of, to_host
 from .._runtime.blocks import slices
 from .._runtime.memory import block_length
@@ -17,7 +18,7 @@ def _tiles(panel: Array, rows: slice, unit: float) -> Iterator[tuple[slice, Arra
     place = place_of(panel)
     width = max(64, block_length(place, 8 * (rows.stop - rows.start), 1 << 19))
     for columns in (*slices(rows.start, width), rows):
-        yield columns, in_units(place.put(panel[:, columns], np.float64), unit)
+        yield columns, in_units(cast(panel[:, columns], np.float64, place), unit)
 
 
 def _squared_steps(Y: Array, rows: slice, columns: slice) -> Iterator[Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from .._kernels.stress import stress_panel
 from .._runtime.backend import Array, Place, place_of, to_host
 from .distances import Distances, in_units, largest, off_diagonal, unit_for
-from .outliers import Subset, sampled_rows, typical_in
+from .outliers import Subset, sampled_rows, too_small_for_float32, typical_in
 
 # Sammon's weight 1 / δ has no finite limit. Closer pairs are duplicates, and get no weight:
 # the same forces act on both, so they stay together.
@@ -40,7 +40,7 @@ class Targets(Distances):
     """Distances in a unit that is safe to square. If `weighted`, a panel stacks them on their
     weights, and a missing pair has weight zero. In `rows`, a pair that has no say is NaN.
 
-    They are in float64 if that is asked for with `wide`, or if some are far beyond the usual.
+    They are in float64 if that is asked for with `wide`, or if float32 cannot hold them.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Targets(Distances):
         self.given = source
         typical, extent = _sizes(source, weights)
         far = extent > FAR * typical
-        if (wide or far) and source.dtype != np.float64:
+        if (wide or far or too_small_for_float32(source)) and source.dtype != np.float64:
             source = source.in_float64()
             extent = extent if extent < np.inf else source.extent
         super().__init__(source.n, source.dtype, source.place)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.dense import runs
+from .._kernels.subnormal import cast
 from .._runtime.backend import HOST, Array, Place, dtype_of, place_of
 from .._runtime.inputs import Input, check_labels, read_points
 from .._runtime.memory import block_length
@@ -62,7 +63,7 @@ class Table(Distances):
         home, height = self.home, rows.stop - rows.start
         starts = self._start(home.arange(0, rows.stop)) + rows.start
         starts[rows] = 0
-        columns = self.place.put(runs(self.values, starts, height, home), self.dtype)
+        columns = cast(runs(self.values, starts, height, home), self.dtype, self.place)
         columns[rows, :] = self._read(rows, rows)
         return self._cleaned(columns).T
 
@@ -73,13 +74,13 @@ class Table(Distances):
     def _entries(self, at: Array) -> Array:
         xp = self.home.xp
         entries = self.home.take(self.values, xp.reshape(at, (-1,)))
-        return self.place.put(xp.reshape(entries, at.shape), self.dtype)
+        return cast(xp.reshape(entries, at.shape), self.dtype, self.place)
 
     def _read(self, index: Any, columns: slice) -> Array:
         home, place, xp = self.home, self.place, self.place.xp
 
         def across(values: Array) -> Array:
-            return place.put(home.take(values[:, columns], index), self.dtype)
+            return cast(home.take(values[:, columns], index), self.dtype, place)
 
         if self.layout == "plain":
             return across(self.values)

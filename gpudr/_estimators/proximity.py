@@ -9,7 +9,8 @@ from .._algorithms.given import Given
 from .._algorithms.metrics import Metric
 from .._algorithms.points import Crossing, Points
 from .._algorithms.tables import check_new_rows, read_table
-from .._runtime.backend import Array, Place, to_host
+from .._kernels.subnormal import cast
+from .._runtime.backend import Array, Place, place_of, to_host
 from .._runtime.inputs import Input, read, read_points
 from .._runtime.job import job_at
 from .._runtime.memory import require
@@ -61,8 +62,14 @@ class ProximityEstimator(Estimator):
         # The model has its own copy: `fit_transform` hands out `embedding_` itself.
         model = model | {"embedding": np.array(to_host(Y), np.float64)}
         features = given.data.shape[1] if given.metric else given.n
-        public |= {"embedding_": given.data.restore(Y), "n_features_in_": features}
+        public |= {
+            "embedding_": given.data.restore(cast(Y, given.data.dtype, place)),
+            "n_features_in_": features,
+        }
         self._commit(X, given.data, place, model, cache, **public)
+
+    def _output(self, data: Input, Y: Array) -> Array:
+        return super()._output(data, cast(Y, data.dtype, place_of(Y)))
 
     @property
     def _n_features_out(self) -> int:
