@@ -156,7 +156,9 @@ def _ways_out(finder: Finder, part: np.ndarray, count: int, near: Edges | None) 
     best, seen = np.full(count, np.inf), np.zeros(len(part))
     np.minimum.at(best, part[known.tails], known.lengths)
     np.maximum.at(seen, near.tails, near.lengths)
-    rows = np.flatnonzero(asking & (seen <= finder.ties.window(best)[1][part]))
+    limit = finder.ties.window(best)[1][part]  # of what could tie with the shortest so far
+    known = known.where(known.lengths <= limit[known.tails])
+    rows = np.flatnonzero(asking & (seen <= limit))
     return joined([known, finder.nearest_foreign(rows, part)]) if len(rows) else known
 
 
