@@ -87,6 +87,10 @@ HUGE = [("f4", 1e9), ("f4", 9.96921e36), ("f8", 1e12), ("f8", -1e20), ("f8", 1e3
 def with_huge_values(X, kind, huge):
     X, n = X.copy(), len(X)
     ramp = huge * np.random.default_rng(1).random(n)
+    if kind == "row and timestamps":
+        X[:, 0], kind = 1.7e18 + 3e16 * (ramp / huge), "row"
+    if kind == "row and counts":
+        X, kind = np.round(X - 2), "row"
     places = {
         "column": np.s_[:, 1],
         "twins": np.s_[:, 1:3],
@@ -270,3 +274,9 @@ def test_a_huge_value_that_there_is_no_room_for_is_named():
     X[7, 123] = 1e20
     with gpudr.config_context(memory_limit="20MB"), pytest.raises(MemoryError, match="column 123"):
         PCA(3).fit(X)
+
+
+@pytest.mark.parametrize("route", ["fit", "sparse", "partial_fit"])
+@pytest.mark.parametrize("kind", ["row and timestamps", "row and counts"])
+def test_a_fill_row_beside_columns_of_other_kinds(kind, route):
+    check_exact((60, 5), kind, "f8", 1e300, route)

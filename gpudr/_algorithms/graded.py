@@ -15,6 +15,7 @@ from .._runtime.memory import require_if_large
 
 _CANCELED = 2.0**-42  # a sum below this share of its terms is rounding
 _GAP = 1e4  # between successive magnitudes, above which the larger ones are outliers
+_FILL_RATIO = 1e6  # to the finest column, above which a lone value passes for a fill value
 _DWARFS = 1e3  # times the ordinary values' norm
 _WIDEST_RANGE = 1e8  # of columns' sizes that an ordinary SVD resolves to eight digits
 _SAMPLE_ENTRIES = 1 << 17
@@ -31,7 +32,12 @@ def ordinary_sizes(deviations: np.ndarray) -> np.ndarray:
     sizes = ranked[before_gap.argmax(axis=0), np.arange(ranked.shape[1])]
     # A column with one value besides zero has no gap to show that this value is a fill value.
     one_value = ((ranked == 0) | (ranked == ranked[-1])).all(axis=0)
-    return np.where(one_value & (sizes / _GAP > finest(sizes)), 0.0, sizes)
+    return distrusting(sizes, one_value)
+
+
+def distrusting(sizes: np.ndarray, unsure: np.ndarray) -> np.ndarray:
+    """Without the huge sizes among the `unsure` ones."""
+    return np.where(unsure & (sizes / _FILL_RATIO > finest(sizes)), 0.0, sizes)
 
 
 def sampled_sizes(X: Array) -> np.ndarray:
@@ -91,7 +97,7 @@ def split_by_reflections(A: np.ndarray, ordinary: float) -> tuple[np.ndarray, np
     done = 0
     while done < len(A) and (magnitudes := np.abs(A[done:, 1:])).max() > ordinary:
         rest = A[done:]
-        row, column = _pivot(magnitudes)
+        row, column = _pivot(magnitudes, ordinary)
         rest[[0, row]] = rest[[row, 0]]
         v = rest[:, column + 1] / scipy.linalg.norm(rest[:, column + 1])
         v[0] += math.copysign(1, v[0])
@@ -113,7 +119,7 @@ def split_by_elimination(
     upper: list[np.ndarray] = []
     split = None
     while len(upper) < most and (magnitudes := abs(Z)).max() > ordinary:
-        row, column = _pivot(magnitudes)
+        row, column = _pivot(magnitudes, ordinary)
         pivot = Z[row, column]
         left, right = Z[:, [column]] / pivot, Z[[row]]
         job = f"Keeping the huge value at row {row}, column {column} apart from the rest"
@@ -157,10 +163,12 @@ def leakage(singular: np.ndarray, ordinary: float) -> float:
     return float(np.minimum(_CANCELED * huge, 16 * ordinary * (ordinary / huge)).max(initial=0))
 
 
-def _pivot(magnitudes: Array) -> tuple[int, int]:
+def _pivot(magnitudes: Array, ordinary: float) -> tuple[int, int]:
     """A huge entry in the column that has the least of them, and so disturbs the fewest rows."""
     peaks = _dense(magnitudes.max(axis=0))
-    sums = _dense((magnitudes / peaks.max()).sum(axis=0))
+    # Logarithms, so that a column of timestamps is not hidden by one far larger row.
+    excess = magnitudes / max(ordinary, 1e-300 * peaks.max())
+    sums = _dense((excess.log1p() if sp.issparse(excess) else np.log1p(excess)).sum(axis=0))
     column = int(np.where(peaks >= peaks.max() / _DWARFS, sums, np.inf).argmin())
     return int(_dense(magnitudes[:, [column]]).argmax()), column
 

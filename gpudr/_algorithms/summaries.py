@@ -129,6 +129,7 @@ def _merged(a: Summary, b: Summary) -> Summary:
     unsure = (a.sizes == 0) | (b.sizes == 0) | (min(a.n, b.n) < _FEW_ROWS)
     step = np.abs(a.shift - b.shift) * unsure
     sizes = reduce(graded.merged_sizes, (a.sizes, b.sizes, step))
+    sizes = graded.distrusting(sizes, unsure)
     whole = Summary(a.n + b.n, shift, rows, sizes)
     return Summary(whole.n, shift, np.vstack(whole.reduced()), sizes)
 
