@@ -17,7 +17,7 @@ EPS = float(np.finfo(np.float64).eps)
 
 @dataclass
 class Axes:
-    """The mean is ``shift + rest + tail``. Only data with huge values has a `tail`: their part.
+    """The mean is ``shift + rest``, plus the rows of `tail`: the parts of any huge values.
 
     Sizes are kept as norms, since one range of floats cannot hold the squares of such data.
     """
@@ -39,7 +39,7 @@ class Axes:
 
     def mean(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """The mean in `dtype`, and what that leaves out."""
-        rest = self.rest if self.tail is None else self.rest + self.tail
+        rest = self.rest if self.tail is None else self.rest + self.tail.sum(axis=0)
         mean = (self.shift + rest).astype(dtype, copy=False)
         return mean, np.subtract(self.shift, mean, dtype=np.float64) + rest
 

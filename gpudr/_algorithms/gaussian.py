@@ -33,7 +33,7 @@ class Gaussian:
         return self._matrix(_inverse(self.deviations) ** 2, float(_inverse(np.array(self.noise))))
 
     def log_density(self, Z: Shifted, rest: Array, tail: np.ndarray | None) -> Array:
-        """The mean is ``Z.shift + rest + tail``, as in `Axes`."""
+        """The mean is ``Z.shift + rest + sum(tail)``, as in `Axes`."""
         place, xp, (d, k) = self.place, self.place.xp, self.axes.shape
         deviations = np.r_[self.deviations, np.full(d - k, math.sqrt(self.noise))]
         constant = 2 * float(np.log(math.sqrt(2 * math.pi) * deviations[deviations > 0]).sum())
@@ -56,7 +56,8 @@ class Gaussian:
             scores, off = split(X)
             if tail is not None:
                 tail_scores, tail_off = split(place.put(tail))
-                scores, off = scores - tail_scores, off - tail_off
+                scores = scores - xp.sum(tail_scores, axis=0)
+                off = off - xp.sum(tail_off, axis=0)
             off = xp.vecdot(off, off)
             squares = xp.sum((scores * inverse) ** 2, axis=1)
             density = -(constant + squares + (off / self.noise if self.noise else 0)) / 2

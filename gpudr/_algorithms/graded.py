@@ -143,15 +143,33 @@ def without_rounding(sums: Array, terms: Array) -> Array:
 def jacobi_svd(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Singular values, each to its own precision, and right vectors. `A` must not be tall."""
     # LAPACK would sort the columns by size alone, and could pivot on the twin of a huge one.
-    A = A[np.argsort(-np.abs(A).max(axis=1))]
-    position = scipy.linalg.lu(A.T, p_indices=True)[0]
+    columns = A[np.argsort(-np.abs(A).max(axis=1))].T
+    position = scipy.linalg.lu(columns, p_indices=True)[0]
     # The options keep that order, ask for left vectors only, and take no value for too small.
     scaled, V, _, work, _, info = scipy.linalg.lapack.dgejsv(
-        A.T[np.argsort(position)], joba=0, jobu=0, jobv=3, jobr=0, jobt=0, jobp=0
+        columns[np.argsort(position)], joba=0, jobu=0, jobv=3, jobr=0, jobt=0, jobp=0
     )
     if info:
         raise np.linalg.LinAlgError("Jacobi's SVD did not converge.")
-    return scaled * (work[0] / work[1]), V[position]
+    singular = scaled * (work[0] / work[1])
+    return singular, _back_substituted(A, singular, V[position])
+
+
+def _back_substituted(A: np.ndarray, singular: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """Mend weak axes' tiny weights on huge columns, from their being orthogonal to huge rows.
+
+    The rows of `A` rise in size, and a pivot is the first entry of its column.
+    """
+    first_row = (A != 0).argmax(axis=0)
+    for i in range(len(A)):
+        size = np.abs(A[i]).max()
+        pivots = np.abs(A[i]) * (first_row == i)
+        weak = singular < size / _WIDEST_RANGE
+        if weak.any() and pivots.max() >= size / _DWARFS:
+            j = pivots.argmax()
+            V[j, weak] = 0
+            V[j, weak] = -(A[i] / A[i, j]) @ V[:, weak]
+    return V
 
 
 def leakage(singular: np.ndarray, ordinary: float) -> float:

@@ -27,7 +27,7 @@ def project(
     checked: bool = False,
     tail: np.ndarray | None = None,
 ) -> Array:
-    """(X - mean - error - tail) W, where `spread` is about the columns' ordinary deviations.
+    """(X - mean - error - sum(tail)) W, where `spread` is about the columns' ordinary deviations.
 
     Unless the data is `checked`, NaN and infinity are sought in the result, which is smaller.
     """
@@ -55,13 +55,13 @@ def project(
 def _graded_scores(Z: Shifted, W: np.ndarray, offset: np.ndarray, tail: np.ndarray) -> Array:
     """Huge values cancel along the ordinary axes, where their rounding must not be the score."""
     place, xp = Z.place, Z.place.xp
-    moved = place.put(without_rounding(tail @ W, np.abs(tail) @ np.abs(W)))
+    moved = place.put(without_rounding(tail @ W, np.abs(tail) @ np.abs(W)).sum(axis=0))
     weights, added = place.put(W), place.put(offset)
 
     def block(rows: slice) -> Array:
         X = Z.block(rows)
-        scores = Z.times(X, weights) + added
-        return without_rounding(scores, Z.times(abs(X), xp.abs(weights))) - moved
+        scores = Z.times(X, weights) + added - moved
+        return without_rounding(scores, Z.times(abs(X), xp.abs(weights)))
 
     shape = Z.n, W.shape[1]
     require_result(shape, Z.dtype, place)

@@ -51,7 +51,7 @@ class Summary:
         count = min(n, d) if count is None else count
         _require_factor(max(len(self.rows), count), d)
         rows, huge = self.reduced()
-        factor, ordinary_mean, mean = _centered(np.vstack([rows, huge]), len(rows))
+        factor, means = _centered(np.vstack([rows, huge]), len(rows))
         factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
         spread = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
         state = dict(vars(self))
@@ -61,17 +61,18 @@ class Summary:
             if graded.has_outliers(spread, self.sizes):
                 singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
             spread = np.minimum(spread, known)
-            tail = mean - ordinary_mean
-            return Axes(n, self.shift, ordinary_mean, spread, singular, V, state, tail=tail)
+            tail = np.diff(means, axis=0)
+            return Axes(n, self.shift, means[0], spread, singular, V, state, tail=tail)
         with threaded_blas():
             V, singular, _ = decompose("svd", place.put(factor).T, place, full_matrices=False)
-        return Axes(n, self.shift, mean, spread, to_host(singular), V, state)
+        return Axes(n, self.shift, means[-1], spread, to_host(singular), V, state)
 
 
-def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A factor of the scatter matrix, the mean of the first `ordinary` rows, and that of all.
+def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray]:
+    """A factor of the scatter matrix, and the running mean from the first `ordinary` rows on.
 
     Helmert's contrasts compare each row with those before it only, so the huge ones come last.
+    Overwrites `rows`.
     """
     counted = rows[:, 0] ** 2 > 0
     ones, values = rows[counted, :1], rows[counted, 1:]
@@ -81,8 +82,11 @@ def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray, 
     contrasts = (roots[:-1] * values[1:] - ones[1:] / roots[:-1] * sums[:-1]) / roots[1:]
     # The ordinary rows may together weigh less than one row of the data.
     last = max(np.count_nonzero(counted[:ordinary]) - 1, np.count_nonzero(weights < 0.5))
-    factor = np.vstack([rows[~counted, 1:], contrasts])
-    return factor, sums[last] / weights[last], sums[-1] / weights[-1]
+    first, *others = np.flatnonzero(counted)
+    factor = rows[:, 1:]
+    factor[others] = contrasts
+    factor = np.delete(factor, first, axis=0)
+    return factor, sums[last:] / weights[last:]
 
 
 def _require_factor(rows: int, d: int) -> None:
