@@ -20,7 +20,8 @@ import gpudr
 from gpudr._algorithms.given import read_given
 from gpudr._algorithms.stress import MetricStress, Targets
 from gpudr._kernels import jit
-from gpudr._runtime.backend import HOST, gpu_problem, place_of, to_host
+from gpudr._runtime.backend import HOST, place_of, to_host
+from gpudr._runtime.gpu import gpu_problem
 from gpudr._runtime.job import job_at
 
 DTYPES = ("float32", "float64")

@@ -14,7 +14,9 @@ import numpy as np
 from sklearn.datasets import load_iris, make_s_curve
 
 from . import MDS, PCA, ClassicalMDS, Isomap, __version__, get_config, metrics, plot
-from ._runtime.backend import GPU_CROSSOVER, HOST, choose_place, gpu_problem
+from ._runtime.backend import HOST
+from ._runtime.gpu import gpu_problem
+from ._runtime.selection import GPU_CROSSOVER, choose_place
 
 PICTURE = "gpudr.png"
 

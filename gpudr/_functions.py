@@ -14,8 +14,10 @@ from ._runtime.inputs import check_labels, read, read_points
 from ._runtime.job import job
 from ._runtime.memory import require
 from ._runtime.parameters import check_choice, check_flag
+from ._runtime.recovery import public_call
 
 
+@public_call
 def pairwise_distances(
     X: Any, Y: Any = None, metric: Any = "euclidean", *, backend: str | None = None, **params: Any
 ) -> Array:
@@ -59,7 +61,7 @@ def pairwise_distances(
     dtype = np.result_type(data.dtype, other.dtype)
     size, work = m * n * dtype.itemsize, m * n * parsed.pair_cost(other.values)
     host_bound = parsed.host_bound(other.values)
-    with job(backend, data.home, work, n_jobs, host_bound=host_bound, result_bytes=size) as place:
+    with job(backend, data.home, work, n_jobs, host_bound=host_bound, dtype=dtype) as place:
         what = f"A {m:,} x {n:,} matrix of distances"
         require(size, place, what, "Compute it for some rows of X at a time")
         points = Points(other.values, fitted_metric(parsed, other.values), dtype, place)
@@ -70,12 +72,12 @@ def pairwise_distances(
 def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:
     data = read(X)
     if Y is not None:
-        check_new_rows(read_points(X))
-        return data.restore(data.values)
+        return data.restore(check_new_rows(read_points(X)).values)
     with job(backend, data.home, table_side(data) ** 2) as place:
         return data.restore(read_table(data, place).matrix())
 
 
+@public_call
 def shortest_path(
     graph: Any,
     *,
@@ -125,7 +127,7 @@ def shortest_path(
         raise ValueError(f"indices must be integers from {-n} to {n - 1}; got {indices!r}.")
     size = sources.size * n * data.dtype.itemsize
     with (
-        job(backend, data.home, sources.size * n * 100, result_bytes=size) as place,
+        job(backend, data.home, sources.size * n * 100, dtype=data.dtype) as place,
         np.errstate(over="ignore"),  # a path too long for the dtype is infinite, as in SciPy
     ):
         what = f"A {sources.size:,} x {n:,} matrix of paths"

@@ -23,10 +23,12 @@ from ._runtime.config import config_context
 from ._runtime.inputs import read_dense
 from ._runtime.job import job
 from ._runtime.parameters import check_choice, check_flag, check_integer
+from ._runtime.recovery import public_call
 
 __all__ = ["continuity", "residual_variance", "stress", "trustworthiness"]
 
 
+@public_call
 def trustworthiness(
     X: Any,
     X_embedded: Any,
@@ -59,6 +61,7 @@ def trustworthiness(
         return _rank_measure(given, embedded, n_neighbors)
 
 
+@public_call
 def continuity(
     X: Any,
     X_embedded: Any,
@@ -72,6 +75,7 @@ def continuity(
         return _rank_measure(embedded, given, n_neighbors)
 
 
+@public_call
 def stress(
     X: Any,
     X_embedded: Any,
@@ -120,6 +124,7 @@ def stress(
         return reported_stress(objective(Y), normalized, unit, targets.weight_unit)
 
 
+@public_call
 def residual_variance(
     X: Any, X_embedded: Any, *, metric: Any = "euclidean", backend: str | None = None
 ) -> float:
@@ -148,7 +153,11 @@ def _both(
     with (
         config_context(client=None),
         job(
-            backend, given.data.home, given.n**2 * given.pair_cost, host_bound=given.host_bound
+            backend,
+            given.data.home,
+            given.n**2 * given.pair_cost,
+            host_bound=given.host_bound,
+            dtype=given.data.dtype,
         ) as place,
     ):
         Y = cast(embedded.values, np.float64, place)

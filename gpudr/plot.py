@@ -24,6 +24,7 @@ from ._plotting.maps import draw_map, drawn_width, new_panels, projection
 from ._plotting.quality import figure_of, given_distances, monotone_fit
 from ._plotting.sampling import restricted, sample, sample_pairs
 from ._runtime.parameters import check_choice, check_flag, check_integer, generator
+from ._runtime.recovery import public_call
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -102,6 +103,7 @@ def embedding(
     return titled(ax, title)
 
 
+@public_call
 def compare(
     X: Any,
     embeddings: Mapping[Any, Any] | Sequence[Any],
@@ -253,6 +255,7 @@ def scree(model: Any, *, ax: Axes | None = None, title: str | None = None, **sty
     return titled(ax, title)
 
 
+@public_call
 def shepard(
     X: Any,
     Y: Any = None,

@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from gpudr._kernels import jit
-from gpudr._runtime.backend import gpu_problem, place_of, to_host
+from gpudr._runtime.backend import place_of, to_host
+from gpudr._runtime.gpu import gpu_problem
 
 settings.register_profile(
     "seeded",

@@ -21,9 +21,9 @@ SPECTRA = {
 def solve(xp, values, k, rng):
     Q = np.linalg.qr(rng.normal(size=(len(values),) * 2))[0]
     A, start = xp(Q * values @ Q.T), xp(rng.normal(size=(len(values), k + 8)))
-    return Q * values @ Q.T, eigen.largest(
-        lambda V: A @ V, start, k, k + 8, np.dtype(float), place_of(A)
-    )
+    with place_of(A).current():
+        pairs = eigen.largest(lambda V: A @ V, start, k, k + 8, np.dtype(float), place_of(A))
+    return Q * values @ Q.T, pairs
 
 
 @pytest.mark.parametrize("kind", SPECTRA)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from support import METHODS, assert_close, cloud, make
 
 import gpudr
-from gpudr._runtime.backend import gpu_problem
+from gpudr._runtime.gpu import gpu_problem
 
 X = np.round(cloud(60, 4) * 30) + 100  # exact in every dtype below
 

@@ -9,7 +9,6 @@ import pytest
 
 import gpudr
 from gpudr import __main__ as demo
-from gpudr._runtime import backend
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +78,7 @@ def test_a_picture_that_cannot_be_written_is_no_failure(monkeypatch, capsys):
 @pytest.mark.parametrize(("asked", "cause"), [("cupy", "no driver"), ("gpu", "GPUDR_BACKEND")])
 def test_an_unusable_backend_is_one_line(asked, cause, monkeypatch, capsys):
     monkeypatch.setenv("GPUDR_BACKEND", asked)
-    monkeypatch.setattr(backend, "gpu_problem", lambda: "there is\nno driver")
+    monkeypatch.setattr("gpudr._runtime.gpu.gpu_problem", lambda: "there is\nno driver")
     assert demo.main() == 2
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)

@@ -115,7 +115,7 @@ def test_indifferent_to_threads(method, monkeypatch):
 def test_bounded_memory(method):
     X = cloud(4000)  # its matrix takes 128 MB
     with gpudr.config_context(memory_limit="20MB", backend="numpy"):
-        make(method).fit(X[:1000]).transform(X[:100])  # loads the kernels
+        make(method).fit(X).transform(X[:100])  # loads the kernels
         tracemalloc.start()
         model = make(method).fit(X)
         model.transform(X[:100])

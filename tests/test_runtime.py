@@ -71,7 +71,7 @@ def test_the_flag_beats_the_context_beats_the_environment(xp, monkeypatch):
 
 
 def test_small_host_jobs_never_look_for_a_gpu(monkeypatch):
-    monkeypatch.setattr(backend, "gpu_problem", lambda: pytest.fail("it looked"))
+    monkeypatch.setattr("gpudr._runtime.gpu.gpu_problem", lambda: pytest.fail("it looked"))
     assert gpudr.Isomap(backend="auto").fit(cloud()).backend_ == "numpy"
 
 

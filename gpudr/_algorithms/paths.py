@@ -52,7 +52,7 @@ class Geodesics(Distances):
     def height(self) -> int:
         if self.plan.method == "relax":
             return self.engine.batch
-        return min(super().height, 64) if self.engine.reuses else super().height
+        return super().height
 
     def _solve(self, seeds: Seeds, count: int) -> Array:
         parts = slices(len(seeds), self.engine.batch)

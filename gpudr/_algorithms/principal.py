@@ -22,6 +22,7 @@ from .._runtime.inputs import Input
 from .._runtime.job import job, threaded_blas
 from .._runtime.memory import block_length, fits, require_if_large
 from .._runtime.parameters import Seed
+from .._runtime.recovery import public_call
 from . import eigen, graded, lanczos, summaries
 from .axes import EPS, Axes
 from .centring import Shifted, shifted
@@ -88,12 +89,13 @@ def principal_axes(data: Input, k: int, place: Place, seed: Seed) -> Axes:
             ) from error
 
 
+@public_call
 def summarize(data: Input, backend: str | None) -> summaries.Summary | None:
     """A batch of rows, or a chunk of a Dask array."""
     n, d = data.shape
     if n == 0:
         return None
-    with job(backend, data.home, work(data), host_bound=data.sparse) as place:
+    with job(backend, data.home, work(data), host_bound=data.sparse, dtype=data.dtype) as place:
         # Fewer rows are as quick to use as their own factor.
         if n > 3 * d and (state := principal_axes(data, d, place, 0).state):
             return summaries.from_state(state)

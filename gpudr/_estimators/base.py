@@ -31,9 +31,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _cache: dict[Any, Any]
 
     def _job(
-        self, home: Place, work: float, host_bound: bool = False
+        self, data: Input, work: float, host_bound: bool = False
     ) -> AbstractContextManager[Place]:
-        return job(self.backend, home, work, getattr(self, "n_jobs", None), host_bound=host_bound)
+        n_jobs = getattr(self, "n_jobs", None)
+        return job(self.backend, data.home, work, n_jobs, host_bound=host_bound, dtype=data.dtype)
 
     def _commit(
         self,

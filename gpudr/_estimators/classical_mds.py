@@ -14,6 +14,7 @@ from .._algorithms.scaling import Gower, goodness_of_fit, require_embedding, who
 from .._runtime.backend import Array, Place, place_of
 from .._runtime.blocks import stack
 from .._runtime.parameters import check_choice, check_integer, generator
+from .._runtime.recovery import public_call
 from .base import unpacked
 from .proximity import ProximityEstimator, landmark_count
 
@@ -78,6 +79,7 @@ class ClassicalMDS(ProximityEstimator):
         self.random_state = random_state
         self.backend = backend
 
+    @public_call
     def fit(self, X: Any, y: Any = None) -> Self:
         """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
         k = self.n_components
@@ -88,7 +90,7 @@ class ClassicalMDS(ProximityEstimator):
         count = landmark_count(self.n_landmarks, n, k)
         euclidean = given.metric == Metric("euclidean")
         operations = work(data) if euclidean else n * (count or n) * (30 + given.pair_cost)
-        with self._job(data.home, operations, given.host_bound) as place:
+        with self._job(data, operations, given.host_bound) as place:
             source, model, cache = self._source(given, place)
             if euclidean:
                 require_embedding(n, k, 3, place)
@@ -116,6 +118,7 @@ class ClassicalMDS(ProximityEstimator):
             )
         return self
 
+    @public_call
     def transform(self, X: Any) -> Array:
         """Place new points by Gower's formula.
 
@@ -124,9 +127,9 @@ class ClassicalMDS(ProximityEstimator):
         data, model = self._read_new_rows(X), self._model
         (m, d), k = data.shape, self._n_features_out
         if "linear" in model:
-            with self._job(data.home, work(data, k), data.sparse) as place:
+            with self._job(data, work(data, k), data.sparse) as place:
                 return self._output(data, project(data, place=place, **model["linear"]))
-        with self._job(data.home, m * len(model["gower"]["weights"]) * (10 + d)) as place:
+        with self._job(data, m * len(model["gower"]["weights"]) * (10 + d)) as place:
             gower, index = Gower.from_state(model["gower"], place), model["landmarks"]
             dtype = np.dtype(np.float64 if gower.in_float64 else model["dtype"])
             anchors = self._anchors(dtype, place)
@@ -142,6 +145,7 @@ class ClassicalMDS(ProximityEstimator):
                 data, stack(block, (m, k), np.float64, crossing.height, place, "transform")
             )
 
+    @public_call
     def goodness_of_fit(self) -> tuple[float, float]:
         """R's two ratios: the kept eigenvalues over all absolute ones, and over the positive ones.
 
@@ -151,7 +155,7 @@ class ClassicalMDS(ProximityEstimator):
         kind, model = self._kind, self._model
         if model["fit"] is None:
             index = model["landmarks"]
-            with self._job(kind.home, len(model["gower"]["weights"]) ** 3) as place:
+            with self._job(kind, len(model["gower"]["weights"]) ** 3) as place:
                 source = self._fitted_source(place)
                 if index is not None:
                     source = landmarks_at(source, index).table()

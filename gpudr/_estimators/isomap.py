@@ -17,6 +17,7 @@ from .._algorithms.tile_search import Rows
 from .._runtime.backend import Array, Place
 from .._runtime.inputs import Input, read
 from .._runtime.parameters import check_choice, check_integer, check_real, generator
+from .._runtime.recovery import public_call
 from .base import cache_key, packed, unpacked
 from .proximity import ProximityEstimator, landmark_count
 
@@ -128,6 +129,7 @@ class Isomap(ProximityEstimator):
         check_real("p", self.p, 1)
         check_choice("disconnected", self.disconnected, ("connect", "raise"))
 
+    @public_call
     def fit(self, X: Any, y: Any = None) -> Self:
         """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
         self._check_parameters()
@@ -150,7 +152,7 @@ class Isomap(ProximityEstimator):
             "radius": np.inf if every_edge else self.radius,
             "disconnected": self.disconnected,
         }
-        with self._job(data.home, n * n * (100 + given.pair_cost)) as place:
+        with self._job(data, n * n * (100 + given.pair_cost)) as place:
             if is_graph:
                 search: Finder = _stored(
                     check_new_rows(data, sparse=True), self.n_neighbors, own=True
@@ -178,6 +180,7 @@ class Isomap(ProximityEstimator):
             )
         return self
 
+    @public_call
     def transform(self, X: Any) -> Array:
         """Place new points by their geodesics, which enter the graph at their neighbours.
 
@@ -185,9 +188,7 @@ class Isomap(ProximityEstimator):
         """
         data = self._read_new_rows(X, sparse=True)
         model, m = self._model, data.shape[0]
-        with self._job(
-            data.home, m * self._n * (100 + data.shape[1] * bool(model["metric"]))
-        ) as place:
+        with self._job(data, m * self._n * (100 + data.shape[1] * bool(model["metric"]))) as place:
             if model["metric"]:
                 crossing = self._crossing(data, self._points(place), place)
                 search: Finder = finder(crossing.new, crossing.cloud)
@@ -219,9 +220,10 @@ class Isomap(ProximityEstimator):
     def dist_matrix_(self) -> Array:
         return self._square("dist_matrix_", self._paths)
 
+    @public_call
     def _measure(self, measure: Any) -> Any:
         # The geodesics of a small graph are at hand, and threads would only cost.
-        with self._job(self._kind.home, self._n**2 * (100 if self._n > 700 else 4)) as place:
+        with self._job(self._kind, self._n**2 * (100 if self._n > 700 else 4)) as place:
             Y, index = self._model["embedding"], self._model["landmarks"]
             source: Distances = (
                 self._paths(place) if index is None else self._landmarks(place).table()

@@ -16,6 +16,7 @@ from .._runtime.blocks import stack
 from .._runtime.inputs import read_dense
 from .._runtime.memory import block_length
 from .._runtime.parameters import check_choice, check_flag, check_integer, check_real
+from .._runtime.recovery import public_call
 from .._runtime.warn import warn
 from .proximity import ProximityEstimator
 
@@ -128,6 +129,7 @@ class MDS(ProximityEstimator):
                 "weighting='sammon' uses the distances' sizes, so it needs metric_mds=True."
             )
 
+    @public_call
     def fit(self, X: Any, y: Any = None, init: Any = None, weights: Any = None) -> Self:
         """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix.
 
@@ -142,7 +144,7 @@ class MDS(ProximityEstimator):
         normalized = (
             not self.metric_mds if self.normalized_stress == "auto" else self.normalized_stress
         )
-        with self._job(data.home, given.n**2 * (300 + given.pair_cost)) as place:
+        with self._job(data, given.n**2 * (300 + given.pair_cost)) as place:
             source, model, cache = self._source(given, place, missing=True)
             targets = Targets(
                 source,
@@ -201,6 +203,7 @@ class MDS(ProximityEstimator):
         """Fit, and return `embedding_`."""
         return self._output(self.fit(X, init=init, weights=weights)._kind, self.embedding_)
 
+    @public_call
     def transform(self, X: Any) -> Array:
         """Place each new point where its own stress against the fitted map is least.
 
@@ -209,7 +212,7 @@ class MDS(ProximityEstimator):
         """
         data, model = self._read_new_rows(X, missing=True), self._model
         shape = data.shape[0], self._n_features_out
-        with self._job(data.home, shape[0] * self._n * 500) as place:
+        with self._job(data, shape[0] * self._n * 500) as place:
             crossing = self._crossing(data, model["metric"] and self._points(place), place)
             Y = place.put(model["embedding"])
 

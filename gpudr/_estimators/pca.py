@@ -18,6 +18,7 @@ from .._runtime.job import job
 from .._runtime.lazy import map_rows, reduce_rows
 from .._runtime.memory import require
 from .._runtime.parameters import check_choice, check_flag, check_integer, check_real, seed_of
+from .._runtime.recovery import public_call
 from .base import Estimator
 
 
@@ -124,11 +125,13 @@ class PCA(Estimator):
             "a share of the variance strictly between 0 and 1, 'mle' or None."
         )
 
+    @public_call
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the principal axes of `X`, of shape (n_samples, n_features)."""
         self._fit(X, read_points(X, min_rows=2, lazy=True))
         return self
 
+    @public_call
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit, and return what `transform` would."""
         data = read_points(X, min_rows=2, lazy=True)
@@ -143,7 +146,7 @@ class PCA(Estimator):
             self._add_rows(X, data, None, whole=True)
             return self._transform(data) if scoring else None
         k, seed = self._needed_axes(*data.shape), seed_of(self.random_state)
-        with self._job(data.home, work(data), data.sparse) as place:
+        with self._job(data, work(data), data.sparse) as place:
             self._finish(X, data, place, principal_axes(data, k, place, seed))
             if not scoring:
                 return None
@@ -151,6 +154,7 @@ class PCA(Estimator):
                 scores = project(data, place=place, checked=True, **self._linear(self.whiten))
                 return self._output(data, scores)
 
+    @public_call
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The result equals one `fit` on all rows so far, whatever the batches.
 
@@ -176,7 +180,7 @@ class PCA(Estimator):
         self._needed_axes(np.inf, d)
         of_rows: Callable[[Input], Any] = partial(summarize, backend=self.backend)
         added = reduce_rows(data, of_rows, summaries.merge) if data.lazy else of_rows(data)
-        with self._job(data.home, 10 * d**3) as place:
+        with self._job(data, 10 * d**3) as place:
             summary: Any = summaries.merge(before, added)
             if whole:
                 self._needed_axes(summary.n, d)
@@ -208,6 +212,7 @@ class PCA(Estimator):
                 **names,
             )
 
+    @public_call
     def transform(self, X: Any) -> Array:
         """The scores of `X`. Those of a Dask array are lazy."""
         return self._transform(self._read_new(X, lazy=True))
@@ -229,6 +234,7 @@ class PCA(Estimator):
             linear["W"] = linear["W"] / np.where(deviations > 0, deviations, np.inf)
         return linear
 
+    @public_call
     def inverse_transform(self, X: Any) -> Array:
         """The points, in the original space, that have the scores `X`."""
         self._check_fitted()
@@ -241,7 +247,7 @@ class PCA(Estimator):
         W = _host(self.components_)
         if self.whiten:
             W = W * self._deviations()[:, None]
-        with self._job(data.home, data.shape[0] * W.shape[1] * (2 + k / 16)) as place:
+        with self._job(data, data.shape[0] * W.shape[1] * (2 + k / 16)) as place:
             place = place_for(finest(self._model["spread"]), data.dtype, place)
             Z = Shifted(data.values, np.zeros(k), 1.0, data.dtype, place)
             return data.restore(Z.affine(W, self.mean_))
@@ -254,13 +260,12 @@ class PCA(Estimator):
         """The inverse of `get_covariance`, or its pseudo-inverse if it is singular."""
         return self._square(Gaussian.precision)
 
+    @public_call
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under the probabilistic PCA model."""
         data = self._read_new(X)
         data.check_finite()
-        with self._job(
-            data.home, data.shape[0] * data.shape[1] * (10 + self._n_features_out)
-        ) as place:
+        with self._job(data, data.shape[0] * data.shape[1] * (10 + self._n_features_out)) as place:
             linear = self._linear(whiten=False)
             shift = np.zeros_like(linear["mean"]) if data.sparse else linear["mean"]
             rest = place.put((linear["mean"] - shift) + linear["error"])
@@ -281,9 +286,10 @@ class PCA(Estimator):
         axes = place.put(self._linear(whiten=False)["W"])
         return Gaussian(axes, self._deviations(), float(self.noise_variance_), place)
 
+    @public_call
     def _square(self, matrix: Callable[[Gaussian], Array]) -> Array:
         kind, d = self._kind, self.n_features_in_
-        with self._job(kind.home, 0) as place:
+        with self._job(kind, 0) as place:
             require(24 * d * d, place, f"A matrix of {d:,} features", "Use score_samples")
             return kind.restore(matrix(self._gaussian(place)))
 
@@ -296,7 +302,8 @@ def _host(array: Array) -> np.ndarray:
     return HOST.put(array, np.float64)
 
 
+@public_call
 def _scores(backend: str | None, linear: dict[str, Any], data: Input) -> Array:
     k = linear["W"].shape[1]
-    with job(backend, data.home, work(data, k), host_bound=data.sparse) as place:
+    with job(backend, data.home, work(data, k), host_bound=data.sparse, dtype=data.dtype) as place:
         return data.restore(project(data, place=place, **linear))

@@ -15,6 +15,7 @@ from .._runtime.inputs import Input, read, read_points
 from .._runtime.job import job_at
 from .._runtime.memory import require
 from .._runtime.parameters import check_integer
+from .._runtime.recovery import public_call
 from .base import Estimator, cache_key, packed, unpacked
 
 
@@ -113,6 +114,7 @@ class ProximityEstimator(Estimator):
             raise AttributeError("A precomputed matrix is not pickled. Fit again to use it.")
         return self._cache["table"]
 
+    @public_call
     def _square(self, name: str, source: Any) -> Array:
         """An n x n attribute, computed when it is first read."""
         kind = self._kind

@@ -1,7 +1,7 @@
 """The choice of a shortest-path engine, and of the vertex numbering that it runs best on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,12 +31,6 @@ class Plan:
     graph: Any = None  # renumbered
     hierarchy: Hierarchy | None = None
     directed: bool = False
-
-    def in_float64(self) -> "Plan":
-        if self.hierarchy is None:
-            return replace(self, graph=self.graph.astype(np.float64))
-        upward = self.hierarchy.upward.astype(np.float64)
-        return replace(self, hierarchy=replace(self.hierarchy, upward=upward))
 
 
 @dataclass(frozen=True)
@@ -97,7 +91,7 @@ def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
         # Small, so that threads can share a few landmarks; but a directed search may end at once.
         size = 1 << (23 if not search.fused else 21 if plan.directed else 18)
         batch = block_length(HOST, n * dtype.itemsize, size)
-        return Engine(search.distances, batch, HOST, reuses=search.fused and place.is_host)
+        return Engine(search.distances, batch, HOST)
     kind = form(place, n * n)
     if kind == "gpu":
         # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.

@@ -1,6 +1,5 @@
 """Dijkstra's search, on the host: serial by nature, so threads take one source each."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,11 +23,9 @@ class Search:
         self.graph, self.edges, self.n = graph, edges(graph), graph.shape[0]
         self.fused = form(HOST, self.n**2) == "cpu"
 
-    def distances(self, seeds: Seeds, count: int, known: Sequence[Array] = ()) -> np.ndarray:
-        """To the first `count` vertices. `known` holds, in blocks, the distances of the last."""
+    def distances(self, seeds: Seeds, count: int) -> np.ndarray:
+        """To the first `count` vertices."""
         m, n = len(seeds), self.n
-        if known:
-            return self._before(np.concatenate(known), seeds)[:, :count]
         if self.fused:
             return self._run(seeds, np.arange(n) >= count, count)[0][:, :count]
         graph, starts = self.graph, seeds.vertices
@@ -38,17 +35,6 @@ class Search:
             graph.resize(n + m, n + m)
         graph.indices, graph.indptr = sp.safely_cast_index_arrays(graph)
         return dijkstra(graph, indices=starts)[:, :count].astype(self.graph.dtype, copy=False)
-
-    def _before(self, known: np.ndarray, sources: Seeds) -> np.ndarray:
-        """In an undirected graph, the known vertices' neighbours become seeds in their place."""
-        m, n = len(sources), self.n - len(known)
-        across = self.graph[:n, n:]
-        border = np.flatnonzero(np.diff(across.indptr))
-        ways = known[across.indices] + across.data[:, None]
-        offsets = np.c_[sources.offsets, np.minimum.reduceat(ways, across.indptr[border]).T]
-        vertices = np.c_[sources.vertices, np.tile(border, (m, 1))]
-        seeds = Seeds(np.arange(m + 1) * vertices.shape[1], vertices.ravel(), offsets.ravel())
-        return Search(self.graph[:n, :n])._run(seeds)[0]
 
     def settle(
         self, starts: np.ndarray, offsets: np.ndarray, skip: Any = None, limit: int | None = None

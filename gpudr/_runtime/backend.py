@@ -2,20 +2,15 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
-from .config import BACKENDS, default_backend
-from .parameters import check_choice
+from . import gpu
 
 Array: TypeAlias = Any  # of any array API namespace
-
-# Arithmetic operations below which launches and transfers should outweigh a GPU's speed.
-# An estimate until `benchmarks/gpu.py --crossover` has run on hardware.
-GPU_CROSSOVER = 2e9
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,8 @@ class Place:
             if place_of(array) != self:
                 array = to_host(array)
                 array = array.astype(dtype or array.dtype, copy=False)
+                if self.is_gpu:
+                    return gpu.upload(array)
                 array = self.xp.asarray(array, device=self.device)
             return array if dtype is None else self.xp.astype(array, self.dtype(dtype), copy=False)
 
@@ -76,11 +73,13 @@ class Place:
             return array[(slice(None),) * axis + (index, ...)]
         if self.is_host:  # numpy.take copies the whole of a strided array first
             return array[(slice(None),) * axis + (index,)]
-        return self.xp.take(array, self.put(index), axis=axis)
+        with self.current():
+            return self.xp.take(array, self.put(index), axis=axis)
 
     def current(self) -> AbstractContextManager[Any]:
-        """CuPy's creation functions follow the current device, whatever `device=` says."""
-        return _cupy().cuda.Device(self.device.id) if self.is_gpu else nullcontext()
+        """CuPy computes and allocates on the current device, wherever its operands lie."""
+        # A new Device, since entering one changes it, and this one is shared between threads.
+        return type(self.device)(self.device.id) if self.is_gpu else nullcontext()
 
 
 HOST = Place(np, "cpu", "numpy")
@@ -102,7 +101,9 @@ def to_host(array: Array) -> np.ndarray:
         return array.get()
     if compat.is_torch_array(array):
         return array.numpy(force=True)
-    return np.asarray(array) if compat.is_jax_array(array) else np.from_dlpack(array)
+    if compat.is_jax_array(array):
+        return np.asarray(array)
+    return np.from_dlpack(array, device="cpu")
 
 
 def to_host_deeply(value: Any) -> Any:
@@ -117,42 +118,3 @@ def to_host_deeply(value: Any) -> Any:
 def dtype_of(array: Array) -> np.dtype:
     dtype = array.dtype
     return dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).rpartition(".")[2])
-
-
-def choose_place(backend: str | None, home: Place, work: float) -> Place:
-    """The place for a job of about `work` operations whose input is at `home`."""
-    if backend is None:
-        backend = default_backend()
-    else:
-        check_choice("backend", backend, (None, *BACKENDS))
-    if backend == "numpy":
-        return HOST
-    if home.is_gpu or (backend == "auto" and not home.is_host):
-        return home
-    if backend == "auto" and (work < GPU_CROSSOVER or gpu_problem()):
-        return HOST
-    if problem := gpu_problem():
-        raise RuntimeError(f"backend='cupy' cannot run: {problem}, or use backend='numpy'.")
-    return place_of(_cupy().empty(0))
-
-
-@cache
-def gpu_problem() -> str | None:
-    """Why CuPy cannot compute here, with the remedy; None if it can."""
-    try:
-        cupy = _cupy()
-    except ImportError as error:
-        return f"CuPy cannot be imported ({error}). Install gpudr's cuda12 or cuda13 extra"
-    try:
-        # CuPy imports without a driver, and loads each CUDA library at its first use.
-        probe = cupy.eye(2) + 1
-        cupy.linalg.eigh(probe @ probe)[0].get()
-    except Exception as error:
-        return f"CuPy finds no working GPU ({error}). Check the NVIDIA driver and CUDA libraries"
-    return None
-
-
-def _cupy() -> Any:
-    import cupy
-
-    return cupy

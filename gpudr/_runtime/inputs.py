@@ -11,11 +11,10 @@ import array_api_compat as compat
 import numpy as np
 import scipy.sparse as sp
 
+from . import foreign
 from .backend import HOST, Array, Place, dtype_of, place_of, to_host
 from .blocks import slices
 from .memory import block_length
-
-_DLPACK_HOST = (1, 3)  # plain and pinned host memory
 
 
 @dataclass(frozen=True)
@@ -103,15 +102,18 @@ def read(X: Any, name: str = "X", *, lazy: bool = False, graph: bool = False) ->
         return _checked(Input(_canonical(X, name, graph), name))
     if hasattr(X, "columns") and hasattr(X, "dtypes"):
         return _frame(X, name)
-    if compat.is_torch_array(X) or compat.is_jax_array(X):
-        return _checked(_through_dlpack(X, name))
     if compat.is_dask_array(X):
+        if lazy and np.isnan(X.shape[1:]).any():  # columns that a lazy mask has chosen
+            X = X.copy().compute_chunk_sizes()
         return _checked(Input(X, name)) if lazy else read(X.compute(), name)
     if isinstance(X, np.ma.MaskedArray):
         data = read(X.data, name)
         if np.ma.is_masked(X):
             data = replace(data, values=np.where(X.mask, data.dtype.type("nan"), data.values))
         return data
+    if foreign.is_foreign(X):
+        values, hand_back = foreign.view(X)
+        return _checked(Input(values, name, place_of(values), hand_back))
     if not (home := place_of(X)).is_host:
         return _checked(Input(X, name, home))
     try:
@@ -190,30 +192,6 @@ def _keep_shortest(X: sp.csr_array) -> None:
     shortest = np.fmin.reduceat(X.data, np.flatnonzero(is_new))
     X.data[:] = 0
     X.data[is_new] = shortest
-
-
-def _through_dlpack(X: Any, name: str) -> Input:
-    library = compat.array_namespace(X)
-    if compat.is_torch_array(X):
-        X = X.detach()
-    if "bfloat16" in str(X.dtype):  # NumPy has no such type
-        X = library.astype(X, library.float32)
-    if X.__dlpack_device__()[0] in _DLPACK_HOST:
-        view = np.from_dlpack(X)
-    else:
-        import cupy
-
-        view = cupy.from_dlpack(X)
-    home = place_of(view)
-
-    def wrap(result: Array) -> Array:
-        # DLPack refuses read-only arrays, JAX strided ones, and PyTorch reversed ones.
-        plain = result.flags.c_contiguous and min(result.strides) > 0
-        writeable = home.is_gpu or result.flags.writeable
-        with home.current():
-            return library.from_dlpack(result if plain and writeable else result.copy())
-
-    return Input(view, name, home, wrap)
 
 
 def _frame(X: Any, name: str) -> Input:

@@ -10,10 +10,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from .backend import HOST, Place, choose_place
+import numpy as np
+
+from . import gpu
+from .backend import HOST, Place
 from .config import setting
-from .memory import fits
+from .memory import MemoryLimitError
 from .precision import full_precision
+from .selection import choose_place
 from .threads import blas_threads, check_n_jobs, thread_count
 
 THREADED_WORK = 4e6  # operations below which starting a thread costs more than it saves
@@ -39,16 +43,13 @@ def job(
     n_jobs: int | None = None,
     *,
     host_bound: bool = False,
-    result_bytes: float = 0,
+    dtype: np.dtype | None = None,
 ) -> AbstractContextManager[Place]:
     """Run about `work` operations on input that is at `home`; yields the place to compute.
 
-    "auto" leaves host input where it is if most of the work is bound to the host, or if the
-    result would not fit the GPU.
+    "auto" leaves host input where it is if most of the work is bound to the host.
     """
-    place = choose_place(backend, home, 0 if host_bound else work)
-    if place.is_gpu and not fits(result_bytes, place):
-        place = choose_place(backend, home, 0)
+    place = choose_place(backend, home, 0 if host_bound else work, dtype)
     return job_at(place, work, n_jobs, home)
 
 
@@ -93,11 +94,15 @@ def _on_gpu(place: Place) -> Iterator[None]:
             yield
             if pool.free_bytes() > cached + _KEPT_BYTES:
                 pool.free_all_blocks()
-        except cupy.cuda.memory.OutOfMemoryError as error:
+        except Exception as error:
+            if not gpu.is_out_of_memory(error):
+                raise
             # A notebook keeps the error, whose frames would keep the job's arrays on the GPU.
             traceback.clear_frames(error.__traceback__)
             pool.free_all_blocks()
-            raise MemoryError(
+            if isinstance(error, MemoryLimitError):
+                raise
+            raise MemoryLimitError(
                 f"The GPU ran out of memory ({error}). Lower memory_limit with gpudr.set_config "
                 "so that less is stored, use float32, or use backend='numpy'."
             ) from error.with_traceback(None)

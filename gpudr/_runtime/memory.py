@@ -6,11 +6,16 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from . import gpu
 from .backend import Array, Place
 from .config import setting
 from .host_memory import free_host
 
 _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
+
+
+class MemoryLimitError(MemoryError):
+    """A job that is too large, with what to do about it."""
 
 
 def memory_limit(place: Place) -> int:
@@ -26,7 +31,7 @@ def fits(size: float, place: Place) -> bool:
 def require(size: float, place: Place, job: str, alternatives: str) -> None:
     """Refuse a job that needs more than the limit, before it starts."""
     if not fits(size, place):
-        raise MemoryError(
+        raise MemoryLimitError(
             f"{job} needs {_text(size)}, and memory_limit allows {_text(memory_limit(place))}. "
             f"{alternatives}, or raise the limit with gpudr.set_config(memory_limit=...)."
         )
@@ -90,9 +95,5 @@ def _text(size: float) -> str:
 
 
 def _free_gpu(place: Place) -> int:
-    import cupy
-
     with place.current():
-        pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
-        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+        return gpu.free_bytes()

@@ -11,12 +11,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 from distributed import Client, Future, as_completed, get_worker
 
-from .backend import HOST, Place, choose_place, to_host_deeply
+from .backend import HOST, Place, to_host_deeply
 from .blocks import dealt, slices
 from .cluster import fold_here
 from .compiler import numba_compiles
 from .config import config_context, setting
 from .job import job_at, progress
+from .selection import choose_place
 
 _ROWS = 128  # whole batches of lanes, in either dtype
 # A task should be short, so that cancelling or losing it is cheap, yet long beside its result.

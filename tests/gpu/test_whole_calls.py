@@ -135,7 +135,7 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(place, monkeypatch,
 
 
 def test_auto_leaves_on_the_host_what_a_gpu_would_not_help(gpu, launched, monkeypatch):
-    monkeypatch.setattr("gpudr._runtime.backend.GPU_CROSSOVER", 1)
+    monkeypatch.setattr("gpudr._runtime.selection.GPU_CROSSOVER", 1)
     X = cloud(40, 3)
     with gpudr.config_context(backend="auto"):
         assert gpudr.PCA(2).fit(X).backend_ == "cupy"

@@ -7,15 +7,15 @@
 constexpr u64 DEFAULT_SHARED = 48 << 10, MOST_SHARED = 227 << 10;
 enum { MAX_THREADS = 0, STATIC_SHARED = 1, MAX_DYNAMIC_SHARED = 8 };  // of CUfunction_attribute
 
-// Any word of an argument may be a pointer, for CuPy passes arrays as structures.
+// CuPy passes an array as a structure that starts with its pointer. The padding holds rubbish.
 static std::string check_arguments(const Kernel &kernel) {
-    for (Range range : kernel.arguments)
-        for (u64 at = range.offset; at + 8 <= range.offset + range.size; at += 8) {
-            u64 word;
-            memcpy(&word, BYTES(ARGUMENTS + at), 8);
-            if (std::string problem = check_device(word); !problem.empty())
-                return kernel.name + ": " + problem;
-        }
+    for (Range range : kernel.arguments) {
+        if (range.size < 8) continue;
+        u64 word;
+        memcpy(&word, BYTES(ARGUMENTS + range.offset), 8);
+        if (std::string problem = check_device(word); !problem.empty())
+            return kernel.name + ": " + problem;
+    }
     return "";
 }
 
