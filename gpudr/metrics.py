@@ -160,9 +160,8 @@ def _both(
             dtype=given.data.dtype,
         ) as place,
     ):
-        Y = cast(embedded.values, np.float64, place)
         yield (
             given,
             given.source(place, missing),
-            Points(Y, Metric("euclidean"), np.dtype(np.float64), place),
+            Points(embedded.values, Metric("euclidean"), np.dtype(np.float64), place),
         )

@@ -13,7 +13,7 @@ from .._algorithms.scaling import require_embedding
 from .._algorithms.stress import Targets
 from .._runtime.backend import HOST, Array
 from .._runtime.blocks import stack
-from .._runtime.inputs import read_dense
+from .._runtime.inputs import read, read_dense
 from .._runtime.memory import block_length
 from .._runtime.parameters import check_choice, check_flag, check_integer, check_real
 from .._runtime.recovery import public_call
@@ -201,7 +201,8 @@ class MDS(ProximityEstimator):
 
     def fit_transform(self, X: Any, y: Any = None, init: Any = None, weights: Any = None) -> Array:
         """Fit, and return `embedding_`."""
-        return self._output(self.fit(X, init=init, weights=weights)._kind, self.embedding_)
+        self.fit(X, init=init, weights=weights)
+        return self._output(self._kind, read(self.embedding_).values)
 
     @public_call
     def transform(self, X: Any) -> Array:

@@ -33,7 +33,7 @@ class ProximityEstimator(Estimator):
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit, and return `embedding_`."""
-        return self._output(self.fit(X)._kind, self.embedding_)
+        return self._output(self.fit(X)._kind, read(self.embedding_).values)
 
     def _source(
         self, given: Given, place: Place, missing: bool = False
