@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.dense import by_rows
+from .._kernels.dense import by_rows, decompose
 from .._kernels.product import multiply_panel, padded_width, squared
 from .._runtime.backend import Array, Place, dtype_of, place_of, to_host
 from .._runtime.blocks import slices
@@ -246,7 +246,7 @@ def padded(Y: Array, k: int, place: Place) -> Array:
 
 def whole_spectrum(source: Distances, squares: Squares) -> np.ndarray:
     B = DoubleCentred(source, squares).matrix()
-    return to_host(source.place.xp.linalg.eigvalsh(B))[::-1]
+    return to_host(decompose("eigvalsh", B, source.place))[::-1]
 
 
 def goodness_of_fit(spectrum: np.ndarray, k: int) -> tuple[float, float]:
