@@ -7,7 +7,7 @@ from common import arguments, difference, header, roll, row, seconds, timed, ver
 from distributed import Client, LocalCluster
 
 import gpudr
-from gpudr._runtime import workers
+from gpudr._runtime.dask import spread
 
 passes = []
 
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     args = arguments(__doc__, ("--n", {"type": int, "default": 50_000}))
     print(versions())
     X, model = roll(args.n), gpudr.Isomap(n_neighbors=10)
-    workers.Spread.fold = measured(workers.Spread.fold)
+    spread.Spread.fold = measured(spread.Spread.fold)
     header("set-up", "time", "difference", "passes: vectors, time, bytes between all processes")
     elapsed, expected = timed(lambda: model.fit_transform(X), 12)
     row("one process, two threads", seconds(elapsed), "", "")

@@ -17,11 +17,12 @@ from common import arguments, difference, fashion, header, roll, row, seconds, t
 from sklearn import decomposition, manifold, metrics
 
 import gpudr
-from gpudr._algorithms.given import read_given
-from gpudr._algorithms.stress import MetricStress, Targets
-from gpudr._kernels import jit
-from gpudr._runtime.backend import HOST, place_of, to_host
-from gpudr._runtime.gpu import gpu_problem
+from gpudr._algorithms.pairwise.input import read_given
+from gpudr._algorithms.stress.dissimilarities import Targets
+from gpudr._algorithms.stress.objective import MetricStress
+from gpudr._kernels.jit import forms
+from gpudr._runtime.devices.device import HOST, place_of, to_host
+from gpudr._runtime.devices.gpu import gpu_problem
 from gpudr._runtime.job import job_at
 
 DTYPES = ("float32", "float64")
@@ -216,7 +217,7 @@ def portable(job, X):
     call = job.ours(X)
 
     def without_kernels():
-        with mock.patch.object(jit, "GPU_KERNELS", False):
+        with mock.patch.object(forms, "GPU_KERNELS", False):
             return call()
 
     return without_kernels

@@ -1,12 +1,12 @@
 """PCA, classical MDS, stress MDS and Isomap: exact and fast, on NumPy or CuPy."""
 
-from . import metrics, plot
-from ._estimators.classical_mds import ClassicalMDS
-from ._estimators.isomap import Isomap
-from ._estimators.mds import MDS, smacof
-from ._estimators.pca import PCA
-from ._functions import pairwise_distances, shortest_path
-from ._runtime.config import config_context, get_config, set_config
+from gpudr import metrics, plot
+from gpudr._estimators.classical_mds import ClassicalMDS
+from gpudr._estimators.isomap import Isomap
+from gpudr._estimators.mds import MDS, smacof
+from gpudr._estimators.pca import PCA
+from gpudr._functions import pairwise_distances, shortest_path
+from gpudr._runtime.config import config_context, get_config, set_config
 
 __version__ = "0.2.0"
 

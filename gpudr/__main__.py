@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_iris, make_s_curve
 
-from . import MDS, PCA, ClassicalMDS, Isomap, __version__, get_config, metrics, plot
-from ._runtime.backend import HOST
-from ._runtime.gpu import gpu_problem
-from ._runtime.selection import GPU_CROSSOVER, choose_place
+from gpudr import MDS, PCA, ClassicalMDS, Isomap, __version__, get_config, metrics, plot
+from gpudr._runtime.devices.device import HOST
+from gpudr._runtime.devices.gpu import gpu_problem
+from gpudr._runtime.devices.select import GPU_CROSSOVER, choose_place
 
 PICTURE = "gpudr.png"
 

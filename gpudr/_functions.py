@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ._algorithms.graphs import as_matrix, read_edges, undirected
-from ._algorithms.metrics import fitted_metric, read_metric
-from ._algorithms.paths import METHODS, geodesics
-from ._algorithms.points import Points
-from ._algorithms.tables import check_new_rows, read_table, table_side
-from ._runtime.backend import Array, to_host
-from ._runtime.inputs import check_labels, read, read_points
-from ._runtime.job import job
-from ._runtime.memory import require
-from ._runtime.parameters import check_choice, check_flag
-from ._runtime.recovery import public_call
+from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
+from gpudr._algorithms.graph.geodesics import METHODS, geodesics
+from gpudr._algorithms.pairwise.metrics import fitted_metric, read_metric
+from gpudr._algorithms.pairwise.points import Points
+from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_table, table_side
+from gpudr._runtime.devices.device import Array, to_host
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.read import check_labels, read, read_points
+from gpudr._runtime.job import job
+from gpudr._runtime.memory import require
+from gpudr._runtime.parameters import check_choice, check_flag
 
 
 @public_call

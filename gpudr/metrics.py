@@ -6,24 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from ._algorithms import quality, ranks
-from ._algorithms.distances import Distances, in_units
-from ._algorithms.given import Given, read_given
-from ._algorithms.mds import reported_stress
-from ._algorithms.metrics import Metric
-from ._algorithms.neighbors import finder_among, tiles_among
-from ._algorithms.ordinal import TIES, OrdinalStress, require_ordinal
-from ._algorithms.outliers import sampled_rows, typical_in
-from ._algorithms.points import Points
-from ._algorithms.starts import by_coordinate
-from ._algorithms.stress import FAR, MetricStress, Targets
-from ._kernels.subnormal import cast
-from ._runtime.backend import Array
-from ._runtime.config import config_context
-from ._runtime.inputs import read_dense
-from ._runtime.job import job
-from ._runtime.parameters import check_choice, check_flag, check_integer
-from ._runtime.recovery import public_call
+from gpudr._algorithms.neighbors.select import finder_among, tiles_among
+from gpudr._algorithms.pairwise.input import Given, read_given
+from gpudr._algorithms.pairwise.metrics import Metric
+from gpudr._algorithms.pairwise.outliers import sampled_rows, typical_in
+from gpudr._algorithms.pairwise.points import Points
+from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.quality import residuals
+from gpudr._algorithms.quality import trustworthiness as ranks
+from gpudr._algorithms.stress.dissimilarities import FAR, Targets
+from gpudr._algorithms.stress.fit import reported_stress
+from gpudr._algorithms.stress.initialization import by_coordinate
+from gpudr._algorithms.stress.objective import MetricStress
+from gpudr._algorithms.stress.ordinal import TIES, OrdinalStress, require_ordinal
+from gpudr._algorithms.units import in_units
+from gpudr._runtime.config import config_context
+from gpudr._runtime.devices.device import Array
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.read import read_dense
+from gpudr._runtime.job import job
+from gpudr._runtime.parameters import check_choice, check_flag, check_integer
 
 __all__ = ["continuity", "residual_variance", "stress", "trustworthiness"]
 
@@ -133,7 +135,7 @@ def residual_variance(
     For geodesic distances, use `Isomap.residual_variance`.
     """
     with _both(X, X_embedded, metric, backend) as (_, given, embedded):
-        return float(quality.residual_variance(given, embedded.X)[-1])
+        return float(residuals.residual_variance(given, embedded.X)[-1])
 
 
 def _rank_measure(ranking: Distances, neighbors: Distances, k: int) -> float:

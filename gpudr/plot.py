@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._algorithms.given import read_given
-from ._algorithms.ordinal import TIES
-from ._estimators.isomap import Isomap
-from ._estimators.proximity import ProximityEstimator
-from ._plotting.arguments import (
+from gpudr._algorithms.pairwise.input import read_given
+from gpudr._algorithms.stress.ordinal import TIES
+from gpudr._estimators.isomap import Isomap
+from gpudr._estimators.proximity import ProximityEstimator
+from gpudr._plotting.arguments import (
     read_by_dimension,
     read_coordinates,
     read_embeddings,
     read_labels,
 )
-from ._plotting.canvas import LITERAL, add_note, marker_look, new_axes, pyplot, titled
-from ._plotting.colors import color_or_c, read_colors
-from ._plotting.legends import add_legend, explain_colors
-from ._plotting.maps import draw_map, drawn_width, new_panels, projection
-from ._plotting.quality import figure_of, given_distances, monotone_fit
-from ._plotting.sampling import restricted, sample, sample_pairs
-from ._runtime.parameters import check_choice, check_flag, check_integer, generator
-from ._runtime.recovery import public_call
+from gpudr._plotting.canvas import LITERAL, add_note, marker_look, new_axes, pyplot, titled
+from gpudr._plotting.colors import color_or_c, read_colors
+from gpudr._plotting.legends import add_legend, explain_colors
+from gpudr._plotting.maps import draw_map, drawn_width, new_panels, projection
+from gpudr._plotting.quality import figure_of, given_distances, monotone_fit
+from gpudr._plotting.sampling import restricted, sample, sample_pairs
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.parameters import check_choice, check_flag, check_integer, generator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

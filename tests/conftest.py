@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from gpudr._kernels import jit
-from gpudr._runtime.backend import place_of, to_host
-from gpudr._runtime.gpu import gpu_problem
+from gpudr._kernels.jit import forms
+from gpudr._runtime.devices.device import place_of, to_host
+from gpudr._runtime.devices.gpu import gpu_problem
 
 settings.register_profile(
     "seeded",
@@ -109,5 +109,5 @@ def xp(request, monkeypatch):
         device = array_api_strict.Device("device1")
         return Backend("array_api_strict", lambda a: array_api_strict.asarray(a, device=device))
     if request.param == "numba":
-        monkeypatch.setattr(jit, "FUSED_PAIRS", 0)
+        monkeypatch.setattr(forms, "FUSED_PAIRS", 0)
     return Backend("numpy", np.asarray)

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_s_curve
 
 import gpudr
-from gpudr._runtime.backend import to_host
+from gpudr._runtime.devices.device import to_host
 
 # One of each way through the library, as (class, parameters).
 METHODS = {

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.all_pairs import through
-from .._kernels.seeds import Seeds
-from .._runtime.backend import Array
-from .._runtime.blocks import stack
-from .._runtime.memory import block_length
-from .landmarks import Landmarks
-from .paths import Geodesics
-from .scaling import Gower
+from gpudr._algorithms.classical.gower import Gower
+from gpudr._algorithms.classical.landmarks import Landmarks
+from gpudr._algorithms.graph.geodesics import Geodesics
+from gpudr._kernels.paths.all_pairs import through
+from gpudr._kernels.paths.sources import Seeds
+from gpudr._runtime.blocks import stack
+from gpudr._runtime.devices.device import Array
+from gpudr._runtime.memory import block_length
 
 
 def extend(paths: Geodesics, entries: Any, gower: Gower) -> Array:

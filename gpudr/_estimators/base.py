@@ -10,9 +10,9 @@ import sklearn
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._runtime.backend import Array, Place, to_host, to_host_deeply
-from .._runtime.inputs import Input, check_labels, read_points
-from .._runtime.job import job
+from gpudr._runtime.devices.device import Array, Place, to_host, to_host_deeply
+from gpudr._runtime.inputs.read import Input, check_labels, read_points
+from gpudr._runtime.job import job
 
 FORMAT_VERSION = 1
 

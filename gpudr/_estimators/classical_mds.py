@@ -2,21 +2,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._algorithms.corrections import CORRECTIONS, additive_constant
-from .._algorithms.given import read_given
-from .._algorithms.landmarks import landmarks_at, scale
-from .._algorithms.lost_axes import explained
-from .._algorithms.metrics import Metric
-from .._algorithms.points import Crossing, Points
-from .._algorithms.principal import work
-from .._algorithms.projection import euclidean_scaling, project
-from .._algorithms.scaling import Gower, goodness_of_fit, require_embedding, whole_spectrum
-from .._runtime.backend import Array, Place, place_of
-from .._runtime.blocks import stack
-from .._runtime.parameters import check_choice, check_integer, generator
-from .._runtime.recovery import public_call
-from .base import unpacked
-from .proximity import ProximityEstimator, landmark_count
+from gpudr._algorithms.classical.corrections import CORRECTIONS, additive_constant
+from gpudr._algorithms.classical.euclidean import euclidean_scaling
+from gpudr._algorithms.classical.gower import Gower
+from gpudr._algorithms.classical.landmarks import landmarks_at, scale
+from gpudr._algorithms.classical.lost_axes import explained
+from gpudr._algorithms.classical.scaling import goodness_of_fit, require_embedding, whole_spectrum
+from gpudr._algorithms.pairwise.input import read_given
+from gpudr._algorithms.pairwise.metrics import Metric
+from gpudr._algorithms.pairwise.points import Crossing, Points
+from gpudr._algorithms.pca.projection import project
+from gpudr._algorithms.pca.solvers import work
+from gpudr._estimators.base import unpacked
+from gpudr._estimators.proximity import ProximityEstimator, landmark_count
+from gpudr._runtime.blocks import stack
+from gpudr._runtime.devices.device import Array, Place, place_of
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.parameters import check_choice, check_integer, generator
 
 
 class ClassicalMDS(ProximityEstimator):

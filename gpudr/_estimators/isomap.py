@@ -2,24 +2,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._algorithms import graphs, quality
-from .._algorithms.distances import Distances
-from .._algorithms.finder import Finder
-from .._algorithms.given import read_given, with_order
-from .._algorithms.isomap import extend, extend_by_landmarks
-from .._algorithms.landmarks import Landmarks, landmarks_at, scale
-from .._algorithms.lost_axes import explained
-from .._algorithms.neighbors import finder, finder_among
-from .._algorithms.paths import METHODS, Geodesics, geodesics
-from .._algorithms.scaling import Gower
-from .._algorithms.tables import check_new_rows
-from .._algorithms.tile_search import Rows
-from .._runtime.backend import Array, Place
-from .._runtime.inputs import Input, read
-from .._runtime.parameters import check_choice, check_integer, check_real, generator
-from .._runtime.recovery import public_call
-from .base import cache_key, packed, unpacked
-from .proximity import ProximityEstimator, landmark_count
+from gpudr._algorithms.classical.gower import Gower
+from gpudr._algorithms.classical.landmarks import Landmarks, landmarks_at, scale
+from gpudr._algorithms.classical.lost_axes import explained
+from gpudr._algorithms.graph.build import entry_edges, neighbor_graph
+from gpudr._algorithms.graph.geodesics import METHODS, Geodesics, geodesics
+from gpudr._algorithms.isomap import extend, extend_by_landmarks
+from gpudr._algorithms.neighbors.base import Finder
+from gpudr._algorithms.neighbors.brute import Rows
+from gpudr._algorithms.neighbors.precomputed import Stored
+from gpudr._algorithms.neighbors.select import finder, finder_among
+from gpudr._algorithms.pairwise.input import read_given, with_order
+from gpudr._algorithms.pairwise.precomputed import check_new_rows
+from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.quality import residuals
+from gpudr._estimators.base import cache_key, packed, unpacked
+from gpudr._estimators.proximity import ProximityEstimator, landmark_count
+from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.read import Input, read
+from gpudr._runtime.parameters import check_choice, check_integer, check_real, generator
 
 
 class Isomap(ProximityEstimator):
@@ -163,7 +165,7 @@ class Isomap(ProximityEstimator):
                 source, model, cache = self._source(given, place)
                 cache.pop("table", None)
                 search = finder_among(source)
-            graph = graphs.neighbor_graph(search, dtype=data.dtype, **rule)
+            graph = neighbor_graph(search, dtype=data.dtype, **rule)
             search.forget()
             paths = geodesics(graph, self.path_method, count or n, place)
             scaling, landmarks = scale(paths, self.n_components, count, None, rng)
@@ -196,7 +198,7 @@ class Isomap(ProximityEstimator):
                 search = _stored(data, model["rule"]["k"], own=False)
             else:
                 search = Rows(self._crossing(data, None, place), m)
-            seeds = graphs.entry_edges(search, dtype=np.dtype(model["dtype"]), **model["rule"])
+            seeds = entry_edges(search, dtype=np.dtype(model["dtype"]), **model["rule"])
             gower = Gower.from_state(model["gower"], place)
             seeds = seeds.astype(np.float64) if gower.in_float64 else seeds
             if model["landmarks"] is None:
@@ -207,14 +209,14 @@ class Isomap(ProximityEstimator):
 
     def reconstruction_error(self) -> float:
         """``|K(D) - K(D_fit)| / n``, as in scikit-learn. With landmarks, over those alone."""
-        return self._measure(quality.reconstruction_error)
+        return self._measure(residuals.reconstruction_error)
 
     def residual_variance(self) -> Array:
         """1 - r² of geodesic against embedded distance, in the first 1, 2, ... dimensions.
 
         With landmarks, over the pairs of landmarks.
         """
-        return self._kind.restore(self._measure(quality.residual_variance))
+        return self._kind.restore(self._measure(residuals.residual_variance))
 
     @property
     def dist_matrix_(self) -> Array:
@@ -256,7 +258,7 @@ class Isomap(ProximityEstimator):
 
 
 def _stored(data: Input, k: int | None, own: bool) -> Finder:
-    search = graphs.Stored(data.values, own)
+    search = Stored(data.values, own)
     if k is not None:
         search.require_neighbors(k)
     return search

@@ -5,20 +5,21 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._algorithms.descent import SOLVERS
-from .._algorithms.given import read_given
-from .._algorithms.mds import minimise, placed
-from .._algorithms.ordinal import TIES, require_ordinal
-from .._algorithms.scaling import require_embedding
-from .._algorithms.stress import Targets
-from .._runtime.backend import HOST, Array
-from .._runtime.blocks import stack
-from .._runtime.inputs import read, read_dense
-from .._runtime.memory import block_length
-from .._runtime.parameters import check_choice, check_flag, check_integer, check_real
-from .._runtime.recovery import public_call
-from .._runtime.warn import warn
-from .proximity import ProximityEstimator
+from gpudr._algorithms.classical.scaling import require_embedding
+from gpudr._algorithms.pairwise.input import read_given
+from gpudr._algorithms.stress.dissimilarities import Targets
+from gpudr._algorithms.stress.fit import minimise
+from gpudr._algorithms.stress.ordinal import TIES, require_ordinal
+from gpudr._algorithms.stress.out_of_sample import placed
+from gpudr._algorithms.stress.solvers import SOLVERS
+from gpudr._estimators.proximity import ProximityEstimator
+from gpudr._runtime.blocks import stack
+from gpudr._runtime.devices.device import HOST, Array
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.read import read, read_dense
+from gpudr._runtime.memory import block_length
+from gpudr._runtime.parameters import check_choice, check_flag, check_integer, check_real
+from gpudr._runtime.warn import warn
 
 
 class MDS(ProximityEstimator):

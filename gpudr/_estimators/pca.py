@@ -5,21 +5,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._algorithms import summaries
-from .._algorithms.axes import Axes, kept_components
-from .._algorithms.centring import Shifted, place_for
-from .._algorithms.gaussian import Gaussian
-from .._algorithms.graded import finest
-from .._algorithms.principal import principal_axes, summarize, work
-from .._algorithms.projection import origin_of, project
-from .._runtime.backend import HOST, Array, Place, to_host
-from .._runtime.inputs import Input, read, read_points
-from .._runtime.job import job
-from .._runtime.lazy import map_rows, reduce_rows
-from .._runtime.memory import require
-from .._runtime.parameters import check_choice, check_flag, check_integer, check_real, seed_of
-from .._runtime.recovery import public_call
-from .base import Estimator
+from gpudr._algorithms.pca import incremental
+from gpudr._algorithms.pca.centering import Shifted, place_for
+from gpudr._algorithms.pca.graded import finest
+from gpudr._algorithms.pca.probabilistic import Gaussian
+from gpudr._algorithms.pca.projection import origin_of, project
+from gpudr._algorithms.pca.result import Axes, kept_components
+from gpudr._algorithms.pca.solvers import principal_axes, summarize, work
+from gpudr._estimators.base import Estimator
+from gpudr._runtime.dask.arrays import map_rows, reduce_rows
+from gpudr._runtime.devices.device import HOST, Array, Place, to_host
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.read import Input, read, read_points
+from gpudr._runtime.job import job
+from gpudr._runtime.memory import require
+from gpudr._runtime.parameters import check_choice, check_flag, check_integer, check_real, seed_of
 
 
 class PCA(Estimator):
@@ -170,7 +170,7 @@ class PCA(Estimator):
                 "cannot be added to it. Use partial_fit for the first rows too."
             )
         names = {key: value for key, value in vars(self).items() if key == "feature_names_in_"}
-        self._add_rows(X, data, summaries.from_state(self._model["summary"]), **names)
+        self._add_rows(X, data, incremental.from_state(self._model["summary"]), **names)
         return self
 
     def _add_rows(
@@ -179,9 +179,9 @@ class PCA(Estimator):
         d = data.shape[1]
         self._needed_axes(np.inf, d)
         of_rows: Callable[[Input], Any] = partial(summarize, backend=self.backend)
-        added = reduce_rows(data, of_rows, summaries.merge) if data.lazy else of_rows(data)
+        added = reduce_rows(data, of_rows, incremental.merge) if data.lazy else of_rows(data)
         with self._job(data, 10 * d**3) as place:
-            summary: Any = summaries.merge(before, added)
+            summary: Any = incremental.merge(before, added)
             if whole:
                 self._needed_axes(summary.n, d)
             self._finish(X, data, place, summary.axes(place), **names)

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from .._algorithms.distances import Distances
-from .._algorithms.given import Given
-from .._algorithms.metrics import Metric
-from .._algorithms.points import Crossing, Points
-from .._algorithms.tables import check_new_rows, read_table
-from .._kernels.subnormal import cast
-from .._runtime.backend import Array, Place, place_of, to_host
-from .._runtime.inputs import Input, read, read_points
-from .._runtime.job import job_at
-from .._runtime.memory import require
-from .._runtime.parameters import check_integer
-from .._runtime.recovery import public_call
-from .base import Estimator, cache_key, packed, unpacked
+from gpudr._algorithms.pairwise.input import Given
+from gpudr._algorithms.pairwise.metrics import Metric
+from gpudr._algorithms.pairwise.points import Crossing, Points
+from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_table
+from gpudr._algorithms.pairwise.source import Distances
+from gpudr._estimators.base import Estimator, cache_key, packed, unpacked
+from gpudr._kernels.subnormal import cast
+from gpudr._runtime.devices.device import Array, Place, place_of, to_host
+from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.read import Input, read, read_points
+from gpudr._runtime.job import job_at
+from gpudr._runtime.memory import require
+from gpudr._runtime.parameters import check_integer
 
 
 def own_copy(data: Input) -> Array:

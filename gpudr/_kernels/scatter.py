@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from .._runtime.backend import Array, Place
-from .jit import VECTORS, add_product, cpu_kernel, form, load_vectors, prefetch, readonly, store
+from gpudr._kernels.jit.forms import (
+    VECTORS,
+    add_product,
+    cpu_kernel,
+    form,
+    load_vectors,
+    prefetch,
+    readonly,
+    store,
+)
+from gpudr._runtime.devices.device import Array, Place
 
 _ROWS = 64  # shifted at a time, into the first-level cache
 _WIDEST = 3 * VECTORS - 1

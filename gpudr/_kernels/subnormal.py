@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._runtime.backend import Array, Place, dtype_of, place_of
+from gpudr._runtime.devices.device import Array, Place, dtype_of, place_of
 
 # CuPy compiles with -ftz=true, which leaves instructions that are written out as they are.
 _WIDEN = 'asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x));'

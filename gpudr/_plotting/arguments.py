@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._runtime.backend import HOST, to_host
-from .._runtime.inputs import read, read_dense
+from gpudr._runtime.devices.device import HOST, to_host
+from gpudr._runtime.inputs.read import read, read_dense
 
 
 def read_coordinates(

@@ -9,13 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.backend import HOST
-from .._runtime.inputs import read
-from .._runtime.parameters import check_choice
-from .arguments import (
-    is_missing,
-    read_column,
-)
+from gpudr._plotting.arguments import is_missing, read_column
+from gpudr._runtime.devices.device import HOST
+from gpudr._runtime.inputs.read import read
+from gpudr._runtime.parameters import check_choice
 
 _MOST_CLASSES = 40  # colours that can still be told apart
 _MISSING, _OTHERS = "#cccccc", "#a3adb8"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .canvas import LITERAL
-from .colors import Colors
+from gpudr._plotting.canvas import LITERAL
+from gpudr._plotting.colors import Colors
 
 
 def explain_colors(colors: Colors, drawn: Any, beside: Any) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.backend import to_host
-from .._runtime.parameters import generator
-from .canvas import LITERAL, add_note, marker_look
-from .colors import Colors, class_palette, value_scale
-from .sampling import ON_TOP, drawing_order
+from gpudr._plotting.canvas import LITERAL, add_note, marker_look
+from gpudr._plotting.colors import Colors, class_palette, value_scale
+from gpudr._plotting.sampling import ON_TOP, drawing_order
+from gpudr._runtime.devices.device import to_host
+from gpudr._runtime.parameters import generator
 
 _RARE_SIZE = 10.0  # of the markers of a class that would vanish among specks
 

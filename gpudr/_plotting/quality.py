@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from .. import metrics
-from .._algorithms.distances import Distances
-from .._algorithms.given import Given, read_given, with_order
-from .._algorithms.paths import geodesics
-from .._estimators.base import unpacked
-from .._estimators.isomap import Isomap
-from .._runtime.job import job
-from .arguments import (
-    read_coordinates,
-)
-from .sampling import row_count
+from gpudr import metrics
+from gpudr._algorithms.graph.geodesics import geodesics
+from gpudr._algorithms.pairwise.input import Given, read_given, with_order
+from gpudr._algorithms.pairwise.source import Distances
+from gpudr._estimators.base import unpacked
+from gpudr._estimators.isomap import Isomap
+from gpudr._plotting.arguments import read_coordinates
+from gpudr._plotting.sampling import row_count
+from gpudr._runtime.job import job
 
 
 def figure_of(

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._algorithms.distances import Distances
-from .._algorithms.given import Given
-from .._algorithms.points import Points
-from .._runtime.backend import place_of, to_host
-from .._runtime.blocks import slices
-from .._runtime.job import job
-from .colors import Colors
+from gpudr._algorithms.pairwise.input import Given
+from gpudr._algorithms.pairwise.points import Points
+from gpudr._algorithms.pairwise.source import Distances
+from gpudr._plotting.colors import Colors
+from gpudr._runtime.blocks import slices
+from gpudr._runtime.devices.device import place_of, to_host
+from gpudr._runtime.job import job
 
 ON_TOP = 200  # points of each class that are always drawn, and last
 

@@ -6,9 +6,9 @@ from concurrent.futures import wait
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from .backend import Place
-from .job import Job, current_job, progress
-from .threads import blas_threads
+from gpudr._runtime.devices.device import Place
+from gpudr._runtime.job import Job, current_job, progress
+from gpudr._runtime.threads import blas_threads
 
 T = TypeVar("T")
 Block = TypeVar("Block")

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from numbers import Real
 from typing import Any
 
-from .parameters import check_choice
+from gpudr._runtime.parameters import check_choice
 
 BACKENDS = ("auto", "numpy", "cupy")
 

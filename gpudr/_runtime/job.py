@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from . import gpu
-from .backend import HOST, Place
-from .config import setting
-from .memory import MemoryLimitError
-from .precision import full_precision
-from .selection import choose_place
-from .threads import blas_threads, check_n_jobs, thread_count
+from gpudr._runtime.config import setting
+from gpudr._runtime.devices import gpu
+from gpudr._runtime.devices.device import HOST, Place
+from gpudr._runtime.devices.precision import full_precision
+from gpudr._runtime.devices.select import choose_place
+from gpudr._runtime.memory import MemoryLimitError
+from gpudr._runtime.threads import blas_threads, check_n_jobs, thread_count
 
 THREADED_WORK = 4e6  # operations below which starting a thread costs more than it saves
 QUIET_SECONDS = 2.0

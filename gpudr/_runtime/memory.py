@@ -1,15 +1,11 @@
 """How much memory a job may use, and how large its blocks are."""
 
-import math
 import sys
-import threading
-from collections.abc import Callable, Hashable
-from typing import Any
 
-from . import gpu
-from .backend import Array, Place
-from .config import setting
-from .host_memory import free_host
+from gpudr._runtime.config import setting
+from gpudr._runtime.devices import gpu
+from gpudr._runtime.devices.device import Place
+from gpudr._runtime.host_memory import free_host
 
 _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
 
@@ -55,36 +51,6 @@ def block_length(place: Place, unit_bytes: float, host_bytes: int = 1 << 22) -> 
     else:
         size = min(host_bytes, (setting("memory_limit") or sys.maxsize) // 16)
     return max(1, int(size // max(unit_bytes, 1)))
-
-
-class Store:
-    """Blocks in one allocation, which the system backs with large pages: far fewer faults."""
-
-    def __init__(self, buffer: Array, place: Place) -> None:
-        self.buffer, self.place, self.used = buffer, place, 0
-        self.blocks: dict[Hashable, Array] = {}
-        self.lock = threading.Lock()
-
-    @classmethod
-    def if_it_fits(cls, entries: float, dtype: Any, place: Place) -> "Store | None":
-        # A fifth of the limit is left for the blocks and vectors of a pass.
-        if not fits(1.25 * entries * dtype.itemsize, place):
-            return None
-        return cls(place.empty(math.ceil(entries), dtype), place)
-
-    def get(self, key: Hashable, compute: Callable[[], Array], transposed: bool) -> Array:
-        if key not in self.blocks:
-            block = compute()
-            shape = block.shape[::-1] if transposed else block.shape
-            with self.lock:
-                start = self.used
-                stop = self.used = start + math.prod(shape)
-            if stop > self.buffer.shape[0]:
-                return block
-            copy = self.place.xp.reshape(self.buffer[start:stop], shape)
-            copy[...] = block.T if transposed else block
-            self.blocks[key] = copy.T if transposed else copy
-        return self.blocks[key]
 
 
 def _text(size: float) -> str:

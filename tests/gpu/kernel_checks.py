@@ -12,10 +12,15 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.neighbors import kneighbors_graph
 from support import assert_close
 
-from gpudr._kernels import folds, jit, relax_gpu, routes, select, stress
-from gpudr._kernels.contraction import contract
-from gpudr._kernels.seeds import Seeds
-from gpudr._runtime.backend import HOST, place_of, to_host
+from gpudr._kernels.distances import dense
+from gpudr._kernels.jit import forms
+from gpudr._kernels.neighbors import top_k
+from gpudr._kernels.paths import gpu
+from gpudr._kernels.paths import top_k as routes
+from gpudr._kernels.paths.contraction import contract
+from gpudr._kernels.paths.sources import Seeds
+from gpudr._kernels.stress import panel as stress
+from gpudr._runtime.devices.device import HOST, place_of, to_host
 
 DTYPES = ["float32", "float64"]
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
@@ -35,7 +40,7 @@ class Argument(NamedTuple):
 
 
 class Launch(NamedTuple):
-    kernel: jit.GpuKernel
+    kernel: forms.GpuKernel
     threads: int
     arguments: tuple[Argument, ...]
 
@@ -48,14 +53,14 @@ class Launch(NamedTuple):
 def recorded_launches():
     """Yields a set, which gains each distinct launch of one of gpudr's own kernels."""
     launches = set()
-    launch = jit.GpuKernel.launch
+    launch = forms.GpuKernel.launch
 
     def record(kernel, blocks, threads, arguments):
-        assert threads % jit.WARP == 0
+        assert threads % forms.WARP == 0
         launches.add(Launch(kernel, threads, tuple(map(Argument.of, arguments))))
         launch(kernel, blocks, threads, arguments)
 
-    with mock.patch.object(jit.GpuKernel, "launch", record):
+    with mock.patch.object(forms.GpuKernel, "launch", record):
         yield launches
 
 
@@ -78,9 +83,9 @@ def neighbors(X, k):
 def solver(place, graph, hierarchy):
     """An engine, and the graph in its numbering."""
     if not hierarchy:
-        return relax_gpu.GpuRelaxation(graph, place), graph
+        return gpu.GpuRelaxation(graph, place), graph
     built = contract(graph)
-    return relax_gpu.GpuSweeps(built, place), routes._renumbered(graph, built.order)
+    return gpu.GpuSweeps(built, place), routes._renumbered(graph, built.order)
 
 
 def check_paths(place, graph, dtype, hierarchy, starts, count=None):
@@ -115,7 +120,7 @@ def check_stress(place, dtype, k, n, rows, weighted, whole_rows=False):
 def check_selection(place, dtype, n, count, side):
     values = squareform(pdist(np.random.default_rng(0).integers(0, 9, (n, 2)))).astype(dtype)
     values[3, 2:] = values[2:, 3] = np.inf
-    best, table = select.Smallest(n, count, dtype, place, n * n), place.put(values)
+    best, table = top_k.Smallest(n, count, dtype, place, n * n), place.put(values)
     blocks = [slice(start, min(start + side, n)) for start in range(0, n, side)]
     for position, rows in enumerate(blocks):
         for columns in blocks[: position + 1]:
@@ -128,21 +133,21 @@ def check_selection(place, dtype, n, count, side):
 
 
 FOLDS = {
-    folds.SQUARES: lambda a, b: ((a - b) ** 2).sum(axis=0),
-    folds.ABSOLUTE: lambda a, b: abs(a - b).sum(axis=0),
-    folds.LARGEST: lambda a, b: abs(a - b).max(axis=0),
-    folds.UNEQUAL: lambda a, b: (a != b).sum(axis=0),
-    folds.SUMS: lambda a, b: abs(a + b).sum(axis=0),
-    folds.POWERS: lambda a, b: (abs(a - b) ** 1.5).sum(axis=0),
-    folds.WHOLE_POWERS: lambda a, b: (abs(a - b) ** 5).sum(axis=0),
+    dense.SQUARES: lambda a, b: ((a - b) ** 2).sum(axis=0),
+    dense.ABSOLUTE: lambda a, b: abs(a - b).sum(axis=0),
+    dense.LARGEST: lambda a, b: abs(a - b).max(axis=0),
+    dense.UNEQUAL: lambda a, b: (a != b).sum(axis=0),
+    dense.SUMS: lambda a, b: abs(a + b).sum(axis=0),
+    dense.POWERS: lambda a, b: (abs(a - b) ** 1.5).sum(axis=0),
+    dense.WHOLE_POWERS: lambda a, b: (abs(a - b) ** 5).sum(axis=0),
 }
 
 
 def check_fold(place, dtype, kind, d, rows, columns):
     points = np.random.default_rng(0).integers(-4, 5, (d, 19)).astype(dtype) / 3
     there = place.put(points)
-    p = 5 if kind == folds.WHOLE_POWERS else 1.5
-    result = folds.fold_pairs(kind, there[:, rows], there[:, columns], p, dtype, place, 1)
+    p = 5 if kind == dense.WHOLE_POWERS else 1.5
+    result = dense.fold_pairs(kind, there[:, rows], there[:, columns], p, dtype, place, 1)
     assert result.dtype == dtype
     expected = FOLDS[kind](points[:, rows, None], points[:, None, columns])
     assert_close(result, expected, TOLERANCE[dtype])

@@ -19,7 +19,8 @@ from kernel_checks import (
 )
 
 import gpudr
-from gpudr._kernels import folds, jit
+from gpudr._kernels.distances import dense
+from gpudr._kernels.jit import forms
 
 ARCHITECTURES = {"T4": "sm_75", "H100": "sm_90"}
 
@@ -28,7 +29,7 @@ def all_kernels():
     names = [module.name for module in pkgutil.walk_packages(gpudr.__path__, "gpudr.")]
     modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
     found = (value for module in modules for value in vars(module).values())
-    return {kernel for kernel in found if type(kernel) is jit.GpuKernel}
+    return {kernel for kernel in found if type(kernel) is forms.GpuKernel}
 
 
 def launches(place, dtype):
@@ -40,7 +41,7 @@ def launches(place, dtype):
             check_stress(place, dtype, 2, 5, slice(1, 3), True, whole_rows)
         check_selection(place, dtype, 6, 2, 3)
         for columns in (slice(None), slice(1, 3)):
-            check_fold(place, dtype, folds.SQUARES, 2, columns, columns)
+            check_fold(place, dtype, dense.SQUARES, 2, columns, columns)
     return sorted(recorded, key=lambda launch: (launch.name, str(launch.arguments)))
 
 

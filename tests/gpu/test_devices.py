@@ -9,9 +9,9 @@ import pytest
 from support import METHODS, assert_close, cloud, make, table
 
 import gpudr
-from gpudr._runtime import gpu as runtime
-from gpudr._runtime import selection
-from gpudr._runtime.backend import place_of, to_host
+from gpudr._runtime.devices import gpu as runtime
+from gpudr._runtime.devices import select
+from gpudr._runtime.devices.device import place_of, to_host
 from gpudr._runtime.memory import memory_limit
 
 MB = 1 << 20
@@ -21,8 +21,8 @@ MEASURES = [getattr(gpudr.metrics, name) for name in gpudr.metrics.__all__]
 @pytest.fixture
 def eager(cupy, monkeypatch):
     """ "auto" sends every job that it can to the GPU."""
-    monkeypatch.setattr(selection, "GPU_CROSSOVER", 0)
-    monkeypatch.setattr(selection, "_LANES_PER_THREAD", 0)
+    monkeypatch.setattr(select, "GPU_CROSSOVER", 0)
+    monkeypatch.setattr(select, "_LANES_PER_THREAD", 0)
     with gpudr.config_context(backend="auto"):
         yield
 
@@ -95,16 +95,16 @@ def test_auto_weighs_the_cards_float64(cupy, monkeypatch, card, threads, work, f
     lanes, ratio = runtime.float64_speed()
     assert lanes > 0 < ratio
     monkeypatch.setattr(runtime, "float64_speed", lambda: card)
-    monkeypatch.setattr(selection, "thread_count", lambda _: threads)
+    monkeypatch.setattr(select, "thread_count", lambda _: threads)
     host = place_of(np.zeros(1))
-    assert selection.choose_place("auto", host, work, np.dtype("float32")).is_gpu
-    assert selection.choose_place("auto", host, work, np.dtype("float64")).is_gpu == float64_goes
+    assert select.choose_place("auto", host, work, np.dtype("float32")).is_gpu
+    assert select.choose_place("auto", host, work, np.dtype("float64")).is_gpu == float64_goes
 
 
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("method", ["pca", "classical-manhattan", "mds", "isomap"])
 def test_a_slow_card_gets_float32_only(method, monkeypatch):
-    monkeypatch.setattr(selection, "_LANES_PER_THREAD", np.inf)
+    monkeypatch.setattr(select, "_LANES_PER_THREAD", np.inf)
     assert make(method).fit(cloud(40)).backend_ == "numpy"
     assert make(method).fit(cloud(40).astype(np.float32)).backend_ == "cupy"
 

@@ -7,7 +7,7 @@ from kernel_checks import (
     check_selection,
 )
 
-from gpudr._kernels import folds
+from gpudr._kernels.distances import dense
 
 
 @pytest.mark.parametrize(
@@ -25,4 +25,4 @@ def test_folds_match_their_definitions(place, dtype, d, kind):
 
 
 def test_a_fold_of_no_rows_launches_nothing(place):
-    check_fold(place, "float64", folds.SQUARES, 2, slice(0, 0), slice(None))
+    check_fold(place, "float64", dense.SQUARES, 2, slice(0, 0), slice(None))

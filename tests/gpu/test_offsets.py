@@ -14,9 +14,12 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 from support import assert_close
 
-from gpudr._kernels import folds, relax_gpu, select, stress
-from gpudr._kernels.seeds import Seeds
-from gpudr._runtime.backend import Place, to_host
+from gpudr._kernels.distances import dense
+from gpudr._kernels.neighbors import top_k
+from gpudr._kernels.paths import gpu
+from gpudr._kernels.paths.sources import Seeds
+from gpudr._kernels.stress import panel as stress
+from gpudr._runtime.devices.device import Place, to_host
 
 ELEMENTS = 2**33  # of a vast array, so that an unsigned offset would wrap too
 
@@ -46,19 +49,19 @@ def test_the_last_threads_of_a_vast_fold(place, vast, monkeypatch):
     assert table.size > ELEMENTS
     monkeypatch.setattr(Place, "empty", lambda *_: table)
     with vast.last_blocks(4):
-        folds.fold_pairs(folds.SQUARES, Y, Y, 2, np.float32, place, n * n)
+        dense.fold_pairs(dense.SQUARES, Y, Y, 2, np.float32, place, n * n)
     assert_close(table[-1:, -100:], cdist(X[-1:], X[-100:], "sqeuclidean"), 1e-5)
 
 
 @pytest.mark.parametrize("hierarchy", [False, True])
 def test_paths_in_a_vast_tile(place, vast, monkeypatch, hierarchy):
-    narrow_tile = relax_gpu._gpu_tile
+    narrow_tile = gpu._gpu_tile
 
     def vast_tile(*arguments):
         tile, seeded = narrow_tile(*arguments)
         return spread(vast, tile), seeded
 
-    monkeypatch.setattr(relax_gpu, "_gpu_tile", vast_tile)
+    monkeypatch.setattr(gpu, "_gpu_tile", vast_tile)
     check_paths(place, neighbors(points(40), 4), "float32", hierarchy, np.arange(40)[:, None])
 
 
@@ -76,7 +79,7 @@ def test_selection_from_a_vast_tile_and_its_transpose(place, vast):
     n = 40
     values = np.random.default_rng(0).random((n, n), np.float32)
     tile = spread(vast, place.put(values))[:, :n]
-    best = select.Smallest(2 * n, 5, np.float32, place, n * n)
+    best = top_k.Smallest(2 * n, 5, np.float32, place, n * n)
     best.offer(tile, slice(0, n), slice(n, 2 * n), True)
     assert_array_equal(to_host(best.values), np.sort(np.r_[values, values.T], axis=1)[:, :5])
 
@@ -98,11 +101,11 @@ def test_whole_tables_on_hardware(cupy, place, kernel):
         return
     X = np.random.default_rng(0).random((n, 2)).astype(np.float32)
     Y, expected = place.put(X.T.copy()), cdist(X[last], X, "sqeuclidean")
-    table = folds.fold_pairs(folds.SQUARES, Y, Y, 2, np.float32, place, n * n)
+    table = dense.fold_pairs(dense.SQUARES, Y, Y, 2, np.float32, place, n * n)
     if kernel == "fold":
         assert_close(table[n - 40 :], expected, 1e-5)
     elif kernel == "offer":
-        best = select.Smallest(n, 5, np.float32, place, n * n)
+        best = top_k.Smallest(n, 5, np.float32, place, n * n)
         best.offer(table, slice(0, n), slice(0, n), False)
         assert_close(best.values[n - 40 :], np.sort(expected, axis=1)[:, :5], 1e-3)
     else:

@@ -10,7 +10,8 @@ from kernel_checks import (
     neighbors,
 )
 
-from gpudr._kernels import jit, relax_gpu
+from gpudr._kernels.jit import forms
+from gpudr._kernels.paths import gpu
 
 
 def example_graph(name):
@@ -72,7 +73,7 @@ def test_paths_from_new_points_start_at_several_vertices(place, hierarchy):
 @pytest.mark.parametrize("hierarchy", [False, True])
 @pytest.mark.parametrize(("seed", "warps"), [(1, 16), (2, 16), (3, 3)])
 def test_paths_from_every_vertex(place, monkeypatch, hierarchy, seed, warps):
-    monkeypatch.setattr(relax_gpu, "GPU_THREADS", warps * jit.WARP)
+    monkeypatch.setattr(gpu, "GPU_THREADS", warps * forms.WARP)
     graph = neighbors(np.random.default_rng(seed).random((24, 2)), 4)
     check_paths(place, graph, "float64", hierarchy, np.arange(24)[:, None])
 
@@ -93,11 +94,11 @@ def test_relaxation_visits_a_vertex_of_a_long_thin_graph_a_few_times(
     lengths = steps**1.02  # so that the best way is that of the most edges
     lengths[-1] *= 1e9 if bridge else 1
     graph = linked(n, tails, tails + steps, lengths)
-    monkeypatch.setattr(relax_gpu, "GPU_THREADS", 2 * jit.WARP)  # idle warps read a little too
+    monkeypatch.setattr(gpu, "GPU_THREADS", 2 * forms.WARP)  # idle warps read a little too
     with counters.counting() as counts:
         check_paths(place, graph, "float64", False, np.array([[0], [1]]))
     # On a visit, each thread reads at least the tail, the weight and the tail's distance of four
     # edges, the bounds of that list, and the vertex's number, distance and held news.
-    bytes_of_a_visit = jit.WARP * (4 * (4 + 8 + 8) + 2 * 8 + 4 + 8 + 8)
+    bytes_of_a_visit = forms.WARP * (4 * (4 + 8 + 8) + 2 * 8 + 4 + 8 + 8)
     visits = counts["bytes_read/_relax_gpu"] / bytes_of_a_visit
     assert n <= visits < 10 * n

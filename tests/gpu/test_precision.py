@@ -5,8 +5,8 @@ import pytest
 from support import assert_close, cloud, run_python
 
 import gpudr
-from gpudr._algorithms.distances import in_units
-from gpudr._runtime.precision import full_precision
+from gpudr._algorithms.units import in_units
+from gpudr._runtime.devices.precision import full_precision
 
 
 @pytest.fixture

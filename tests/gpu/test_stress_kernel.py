@@ -6,7 +6,7 @@ from kernel_checks import (
     check_stress,
 )
 
-from gpudr._kernels import stress
+from gpudr._kernels.stress import panel
 
 
 @pytest.mark.parametrize("k", [1, 2, 3, 5])
@@ -21,5 +21,5 @@ def test_stress_of_first_and_last_rows(place, rows):
 
 
 def test_stress_splits_long_rows_and_columns_among_threads(place, monkeypatch):
-    monkeypatch.setattr(stress, "_RUN", 2)
+    monkeypatch.setattr(panel, "_RUN", 2)
     check_stress(place, "float64", 3, 70, slice(63, 70), True)

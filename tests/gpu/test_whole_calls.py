@@ -20,13 +20,14 @@ from sklearn.datasets import make_swiss_roll
 from support import assert_close, double_centred
 
 import gpudr
-from gpudr._algorithms.paths import geodesics
-from gpudr._algorithms.scaling import DoubleCentred, Squares
-from gpudr._kernels import jit, routes
-from gpudr._runtime.backend import HOST, place_of, to_host_deeply
-from gpudr._runtime.cluster import fold_here
-from gpudr._runtime.inputs import read
+from gpudr._algorithms.classical.double_centering import DoubleCentred, Squares
+from gpudr._algorithms.graph.geodesics import geodesics
+from gpudr._kernels.jit import forms
+from gpudr._kernels.paths import select
+from gpudr._runtime.devices.device import HOST, place_of, to_host_deeply
+from gpudr._runtime.inputs.read import read
 from gpudr._runtime.job import job_at
+from gpudr._runtime.panels import fold_here
 
 
 def roll(n):
@@ -61,9 +62,9 @@ def test_isomap_by_relaxation(gpu, launched):
 
 
 def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
-    monkeypatch.setattr(jit, "FUSED_PAIRS", 100**2)
-    monkeypatch.setattr(routes, "_CONTRACT", 0)
-    monkeypatch.setattr(routes, "_GPU_BATCHES", 2)
+    monkeypatch.setattr(forms, "FUSED_PAIRS", 100**2)
+    monkeypatch.setattr(select, "_CONTRACT", 0)
+    monkeypatch.setattr(select, "_GPU_BATCHES", 2)
     X = roll(108)
     with counters.counting() as counts:
         check_fit(gpu, gpudr.Isomap(n_neighbors=7), X[:105], X[105:])
@@ -126,7 +127,9 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(place, monkeypatch,
         def release(self):
             pass
 
-    monkeypatch.setitem(sys.modules, "gpudr._runtime.workers", SimpleNamespace(Spread=CpuWorker))
+    monkeypatch.setitem(
+        sys.modules, "gpudr._runtime.dask.spread", SimpleNamespace(Spread=CpuWorker)
+    )
     paths = geodesics(neighbors(roll(n), 8), "relax", n, place)
     V = np.random.default_rng(0).normal(size=(n, 5))
     with gpudr.config_context(client=SimpleNamespace(nthreads=None)), job_at(place, 0):
@@ -135,7 +138,7 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(place, monkeypatch,
 
 
 def test_auto_leaves_on_the_host_what_a_gpu_would_not_help(gpu, launched, monkeypatch):
-    monkeypatch.setattr("gpudr._runtime.selection.GPU_CROSSOVER", 1)
+    monkeypatch.setattr("gpudr._runtime.devices.select.GPU_CROSSOVER", 1)
     X = cloud(40, 3)
     with gpudr.config_context(backend="auto"):
         assert gpudr.PCA(2).fit(X).backend_ == "cupy"
@@ -148,7 +151,7 @@ def test_auto_leaves_on_the_host_what_a_gpu_would_not_help(gpu, launched, monkey
 
 
 def test_the_portable_form_can_stand_in_for_the_kernels(gpu, launched, monkeypatch):
-    monkeypatch.setattr(jit, "GPU_KERNELS", False)
+    monkeypatch.setattr(forms, "GPU_KERNELS", False)
     check_fit(gpu, gpudr.Isomap(n_neighbors=6), cloud(60, 6))
     assert not launched()
 

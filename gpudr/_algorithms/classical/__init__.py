@@ -1,0 +1,1 @@
+"""Classical scaling, exact or from landmarks."""

@@ -1,0 +1,158 @@
+"""Landmark scaling (de Silva and Tenenbaum): scale a few points, and triangulate the rest."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpudr._algorithms.classical.corrections import corrected
+from gpudr._algorithms.classical.gower import Gower
+from gpudr._algorithms.classical.scaling import (
+    Scaling,
+    classical,
+    from_scores,
+    needs_float64,
+    relative_eigenvalues,
+    require_embedding,
+)
+from gpudr._algorithms.eigen.dense import dense
+from gpudr._algorithms.pairwise.outliers import too_small_for_float32
+from gpudr._algorithms.pairwise.precomputed import Table
+from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.validation import Findings
+from gpudr._algorithms.units import in_units, largest
+from gpudr._runtime.blocks import each, slices
+from gpudr._runtime.devices.device import HOST, Array
+from gpudr._runtime.job import progress
+from gpudr._runtime.memory import block_length, fits, require_if_large
+from gpudr._runtime.panels import stays_local
+
+
+class Landmarks:
+    """The rows of a source at some of its points, stored if they fit and else computed again."""
+
+    def __init__(self, source: Distances, count: int) -> None:
+        self.source, self.place = source, source.place
+        row = source.n * source.dtype.itemsize
+        require_if_large(
+            count * count * 16, self.place, f"A table of {count:,} landmarks", "Use fewer"
+        )
+        self.storing = fits(1.5 * count * row + count * count * 16, self.place)
+        self.longest = block_length(self.place, row, 1 << 28)
+        self.index = np.empty(0, np.int64)
+        self._runs: list[tuple[slice, Array]] = []
+
+    def add(self, index: np.ndarray) -> Array:
+        rows = self.source.matrix(index)
+        run = slice(len(self.index), len(self.index) + len(index))
+        self._runs.append((run, rows if self.storing else None))
+        self.index = np.concatenate([self.index, index])
+        return rows
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        """Runs of landmarks, with their rows."""
+        for run, rows in self._runs:
+            yield run, self.source.matrix(self.index[run]) if rows is None else rows
+
+    def table(self) -> Table:
+        values = self.place.xp.concat(
+            [self.place.take(rows, self.index, axis=1) for _, rows in self]
+        )
+        found = Findings(top=largest(values, self.place))
+        return Table(values, "plain", found, self.source.dtype, self.place)
+
+
+def landmarks_at(source: Distances, index: np.ndarray) -> Landmarks:
+    landmarks = Landmarks(source, len(index))
+    for run in slices(len(index), landmarks.longest):
+        landmarks.add(index[run])
+    return landmarks
+
+
+def spread_landmarks(source: Distances, count: int, rng: np.random.Generator) -> Landmarks:
+    """Drawn in proportion to the squared distance from those before, as in k-means++.
+
+    That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
+    draw up to a quarter more at once, so that threads have work to share.
+    """
+    landmarks, nearest = Landmarks(source, count), np.full(source.n, np.inf)
+    chances = np.ones(source.n)
+    with progress("landmarks") as report:
+        while (taken := len(landmarks.index)) < count:
+            size = min(2 * max(1, taken // 8), count - taken)
+            # The first to ring of exponential clocks: sampling without replacement.
+            rings = rng.standard_exponential(source.n) / (chances + 1e-200)
+            rings[landmarks.index] = np.inf
+            drawn = np.sort(np.argpartition(rings, size - 1)[:size])
+            for run in slices(size, landmarks.longest):
+                rows = landmarks.add(drawn[run])
+                np.minimum(nearest, HOST.put(source.place.xp.min(rows, axis=0)), out=nearest)
+            chances = (nearest / (nearest.max() or 1.0)) ** 2
+            report(len(landmarks.index) / count)
+    return landmarks
+
+
+def scale(
+    source: Distances,
+    k: int,
+    n_landmarks: int | None,
+    correction: str | None,
+    rng: np.random.Generator,
+) -> tuple[Scaling, Landmarks | None]:
+    """Classical scaling, exact or from so many landmarks."""
+    rounded_to = None
+    if too_small_for_float32(source):
+        rounded_to = source.dtype
+        source = source.in_float64()
+    if n_landmarks is None:
+        with source:
+            squares = corrected(source, correction, rng, rounded_to)
+            return classical(source, k, rng, squares, rounded_to), None
+    with stays_local("A fit with n_landmarks"):
+        landmarks = spread_landmarks(source, n_landmarks, rng)
+        scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
+        if needs_float64(source, relative_eigenvalues(scaling)):
+            landmarks = landmarks_at(source.in_float64(), landmarks.index)
+            scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
+    return scaling, landmarks
+
+
+def _triangulate(
+    landmarks: Landmarks,
+    k: int,
+    correction: str | None,
+    rng: np.random.Generator,
+    rounded_to: np.dtype | None,
+) -> Scaling:
+    """The landmarks' main axes are not quite those of all the points. So a few more are
+    triangulated, as many as the landmarks fix well, and the points then choose their own.
+    """
+    place, xp, n = landmarks.place, landmarks.place.xp, landmarks.source.n
+    require_embedding(n, k, 6, place)
+    table = landmarks.table()
+    squares = corrected(table, correction, rng, rounded_to)
+    wide = k + min(8, table.n // 16)
+    few = classical(table, wide, rng, squares, rounded_to)
+    gower, Y = few.gower, place.zeros((n, wide))
+    for run, rows in landmarks:
+
+        def add(points: slice, run: slice = run, rows: Array = rows, Y: Array = Y) -> None:
+            Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :], place)
+
+        each(
+            add, slices(n, block_length(place, 8 * (rows.shape[0] + wide))), place, "triangulation"
+        )
+    mean = xp.mean(Y, axis=0)
+    Y = in_units(Y - mean, squares.unit)
+    axes = dense(Y.T @ Y, np.dtype(np.float64), place)
+    values = np.where(axes.values > axes.noise, axes.values, 0.0)
+    Y, turn = from_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, place)
+    turn = axes.vectors @ turn
+    return replace(
+        few,
+        embedding=Y * squares.unit,
+        eigenvalues=values[:k] * squares.unit * squares.unit,
+        shares=few.shares[:k],
+        gower=Gower(gower.weights @ turn, -(mean @ turn), squares, rounded_to is not None),
+        lacking=max(0, few.lacking - (wide - k)),
+    )

@@ -1,0 +1,59 @@
+"""Graphs as CSR matrices on the host, in which a stored zero is an edge."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpudr._algorithms.neighbors.edges import Edges, edges_of, joined
+from gpudr._runtime.blocks import slices
+from gpudr._runtime.devices.device import HOST, to_host
+from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.memory import block_length, require_if_large
+
+_BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies that a search makes
+
+
+def read_edges(data: Input, zero_is_edge: bool) -> Edges:
+    """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero."""
+    edges = edges_of(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
+    if len(negative := np.flatnonzero(edges.lengths < 0)):
+        i, j, length = (part[negative[0]].item() for part in edges)
+        raise ValueError(
+            f"{data.name} has the negative weight {length:g} at {data.where(i, j)}. Weights must "
+            "be zero or more; scipy.sparse.csgraph.johnson takes negative ones."
+        )
+    return edges.where(np.isfinite(edges.lengths) & (edges.tails != edges.heads))
+
+
+def _dense_edges(data: Input, zero_is_edge: bool) -> Edges:
+    xp, n = data.home.xp, data.shape[0]
+    parts: list[Edges] = []
+    count = 0
+    for rows in slices(n, block_length(data.home, 8 * n)):
+        block = data.home.put(data.values[rows, :], np.float64)
+        stored = (block < np.inf) & ((block != 0) | zero_is_edge)
+        i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))
+        parts.append(Edges(i + rows.start, j, lengths))
+        count += len(i)
+        job = f"A graph of {count:,} edges or more"
+        require_if_large(_BYTES_PER_EDGE * count, HOST, job, "Keep only the short edges")
+    return joined(parts)
+
+
+def as_matrix(edges: Edges, shape: tuple[int, int], dtype: Any) -> Any:
+    """No edge may occur twice. Rounding below zero is cut off: a search would never end."""
+    ends = edges.tails.astype(np.int32), edges.heads.astype(np.int32)
+    return sp.csr_array((np.maximum(edges.lengths, 0, dtype=dtype), ends), shape=shape)
+
+
+def undirected(edges: Edges, n: int, dtype: Any) -> Any:
+    """Each edge both ways, at the lesser of its two lengths, and no loops."""
+    edges = edges.where(edges.tails != edges.heads)
+    # SciPy's maximum drops zeros. Non-negative floats are ordered as their bits, so reverse those.
+    top = np.iinfo(np.int64).max
+    codes = top - (np.maximum(edges.lengths, 0, dtype=np.float64) + 0.0).view(np.int64)
+    graph = as_matrix(edges._replace(lengths=codes), (n, n), np.int64)
+    graph = graph.maximum(graph.T)
+    graph.data = (top - graph.data).view(np.float64).astype(dtype, copy=False)
+    return graph

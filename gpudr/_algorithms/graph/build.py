@@ -1,0 +1,55 @@
+"""Neighbour graphs, as CSR matrices on the host in which a stored zero is an edge."""
+
+from typing import Any
+
+import numpy as np
+
+from gpudr._algorithms.graph.adjacency import (
+    as_matrix,
+    undirected,
+)
+from gpudr._algorithms.graph.connect import DisconnectedError, connect, parts_of
+from gpudr._algorithms.neighbors.base import Finder, others
+from gpudr._algorithms.neighbors.edges import joined
+from gpudr._runtime.warn import warn
+
+
+def neighbor_graph(
+    finder: Finder, k: Any, radius: float | None, dtype: Any, disconnected: str
+) -> Any:
+    """The undirected, connected graph of each point's neighbours."""
+    edges = others(finder, k) if radius is None else finder.within(radius)
+    graph = undirected(edges, finder.n, dtype)
+    split = "The number of connected components of the neighbors graph is {} > 1."
+    remedy = f"Increase {'n_neighbors' if radius is None else 'radius'}"
+    if disconnected == "raise" and (count := parts_of(graph)[0]) > 1:
+        raise DisconnectedError(f"{split.format(count)} {remedy}, or use disconnected='connect'.")
+    graph, before, after = connect(graph, finder)
+    if after > 1:
+        raise DisconnectedError(
+            f"{split.format(before)} The sparse graph has no edge to join them: store more "
+            "neighbors in it, or pass the points or a dense matrix."
+        )
+    if before > 1:
+        warn(
+            f"{split.format(before)} They were joined by a minimum spanning tree. "
+            f"{remedy} to avoid this."
+        )
+    return graph
+
+
+def entry_edges(finder: Finder, k: Any, radius: float | None, dtype: Any, disconnected: str) -> Any:
+    """A row for each new point, with its edges into the fitted graph."""
+    edges = finder.nearest(k) if radius is None else finder.within(radius)
+    if len(lost := np.flatnonzero(np.bincount(edges.tails, minlength=finder.m) == 0)):
+        problem = f"{len(lost)} new point(s), first row {lost[0]}, have no neighbor"
+        reach = finder.nearest(1, lost)
+        if len(reach.tails) < len(lost):
+            raise DisconnectedError(f"{problem}: store at least one distance in each row.")
+        if disconnected == "raise":
+            raise DisconnectedError(
+                f"{problem} within radius={radius}. Increase it, or use disconnected='connect'."
+            )
+        warn(f"{problem} within radius={radius}. Each was joined to its nearest fitted point.")
+        edges = joined([edges, reach])
+    return as_matrix(edges, (finder.m, finder.n), dtype)

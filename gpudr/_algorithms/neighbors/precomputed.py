@@ -1,0 +1,45 @@
+"""Neighbours among the edges of a sparse graph."""
+
+from typing import Any
+
+import numpy as np
+
+from gpudr._algorithms.neighbors.base import Finder
+from gpudr._algorithms.neighbors.edges import Edges, edges_of, joined
+from gpudr._algorithms.neighbors.ties import Ties
+from gpudr._algorithms.pairwise.prepared import coarser
+
+
+class Stored(Finder):
+    """In a sparse matrix whose stored entries are the only edges."""
+
+    def __init__(self, matrix: Any, own: bool) -> None:
+        self.m, self.n = matrix.shape
+        self.own = own
+        self.ties = Ties(coarser(np.dtype(np.float64), matrix))
+        edges = edges_of(matrix)
+        self.edges = edges._replace(lengths=np.maximum(edges.lengths, 0))
+        if own:  # every point is its own first neighbour, whether or not that is stored
+            loops = Edges(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
+            self.edges = joined([loops, self.edges.where(self.edges.tails != self.edges.heads)])
+
+    def require_neighbors(self, k: int) -> None:
+        """Refuse short rows: the graph was not made for `k`, which would cut the long ones."""
+        counts = np.bincount(self.edges.tails, minlength=self.m) - self.own
+        row = counts.argmin()
+        if counts[row] < k:
+            raise ValueError(
+                f"n_neighbors={k} needs so many edges in each row of the sparse graph, but row "
+                f"{row} has {counts[row]}. Use n_neighbors=None to keep every stored edge, or "
+                "store more neighbors."
+            )
+
+    def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
+        edges = self.edges if rows is None else self.edges.where(np.isin(self.edges.tails, rows))
+        return self.ties.shortest(edges, k)
+
+    def within(self, radius: float) -> Edges:
+        return self.ties.within(self.edges, radius)
+
+    def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
+        return self.edges.where(part[self.edges.tails] != part[self.edges.heads])

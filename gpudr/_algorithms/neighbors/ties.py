@@ -1,0 +1,127 @@
+"""Which distances are equal, to within the rounding of the input that they came from.
+
+Without this, a change of units or origin would break ties by the last bits of the numbers.
+"""
+
+import math
+
+import numpy as np
+
+from gpudr._algorithms.neighbors.edges import Edges
+from gpudr._algorithms.pairwise.pairs import condition_numbers
+from gpudr._algorithms.pairwise.prepared import Cloud
+
+# Relative errors, by the input's precision. Any distance may be off by the least: in float64
+# that is generous, since data has often been through a few steps and chance ties stay rare.
+_LEAST_ERROR = {"float32": 2.0**-22, "float64": 2.0**-41}
+# Coordinates too coarse to give a distance even these digits, such as ids, are taken as exact.
+_MOST_ERROR = {"float32": 2.0**-8, "float64": 2.0**-14}
+
+
+class Ties:
+    """Among distances that are given as such, in this `precision`."""
+
+    def __init__(self, precision: np.dtype, arithmetic_error: float = 0.0) -> None:
+        self.least_error = _LEAST_ERROR[precision.name] + arithmetic_error
+
+    def _error(self, edges: Edges) -> np.ndarray | float:
+        """The relative error that each length inherits from its two points."""
+        return 0.0
+
+    def _error_bound(self, lengths: np.ndarray) -> np.ndarray | float:
+        """At least the `_error` of any edge of about such a length."""
+        return 0.0
+
+    def window(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest length that could tie with each of these."""
+        margin = 2 * (self.least_error + self._error_bound(lengths))
+        with np.errstate(over="ignore"):
+            return lengths * (1 - margin), lengths * (1 + margin)
+
+    def tied(self, edges: Edges, anchors: Edges) -> np.ndarray:
+        """Whether each edge is as long as its anchor."""
+        low, high = self.window(anchors.lengths)
+        tied = (low <= edges.lengths) & (edges.lengths <= high)
+        at = np.flatnonzero(tied & (edges.lengths != anchors.lengths))
+        gap = np.abs(edges.lengths[at] / anchors.lengths[at] - 1) - 2 * self.least_error
+        at, gap = at[gap > 0], gap[gap > 0]
+        if len(at):
+            tied[at] = gap <= self._error(edges.where(at)) + self._error(anchors.where(at))
+        return tied
+
+    def within(self, edges: Edges, radius: float) -> Edges:
+        """The edges that are no longer than `radius`, or tie with it."""
+        beyond = np.flatnonzero(edges.lengths > radius)
+        doubtful = edges.where(beyond)
+        keep = np.ones(len(edges.lengths), bool)
+        keep[beyond] = self.tied(doubtful, doubtful._replace(lengths=np.full(len(beyond), radius)))
+        return edges.where(keep)
+
+    def shortest(self, edges: Edges, k: int, groups: np.ndarray | None = None) -> Edges:
+        """The `k` shortest edges of each tail, or of each of the tails' `groups`.
+
+        Among those that tie with the k-th, the edges between the lowest indices win.
+        """
+        group = edges.tails if groups is None else groups[edges.tails]
+        order = np.lexsort((edges.lengths, group))
+        edges, group = edges.where(order), group[order]
+        first = np.searchsorted(group, group)
+        kth = np.minimum(first + k, np.searchsorted(group, group, side="right")) - 1
+        anchors = edges.where(kth)
+        lengths = np.where(self.tied(edges, anchors), anchors.lengths, edges.lengths)
+        order = np.lexsort((_pair_order(edges), lengths, group))
+        return edges.where(order[np.arange(len(order)) - first < k])
+
+    def in_order(self, edges: Edges) -> Edges:
+        """By rising length, and within a run of ties by their indices."""
+        edges = edges.where(np.argsort(edges.lengths))
+        at = np.arange(len(edges.lengths))
+        runs = np.cumsum(~self.tied(edges, edges.where(np.maximum(at - 1, 0))))
+        return edges.where(np.lexsort((_pair_order(edges), runs)))
+
+
+class PointTies(Ties):
+    """Among distances from `queries` to `points`, whose coordinates are rounded."""
+
+    def __init__(self, queries: Cloud, points: Cloud, arithmetic_error: float = 0.0) -> None:
+        precision = min(queries.precision, points.precision, key=lambda dtype: dtype.itemsize)
+        super().__init__(precision, arithmetic_error)
+        self.queries = queries
+        self.points = points
+        self.most_error = _MOST_ERROR[precision.name]
+        self.squared = points.metric.name in ("sqeuclidean", "cosine", "correlation")
+        self.rounding = float(np.finfo(precision).eps) * (2 if self.squared else 1)
+        self.longest = self._longest_point()
+
+    def _longest_point(self) -> float:
+        """A bound on a point's norm, in the terms of the metric. It only spares closer looks."""
+        metric, d = self.points.metric, self.points.points.shape[1]
+        if metric.degree:
+            return self.points.size * d ** (1 / metric.order)
+        if metric.euclidean_order:  # on the unit sphere
+            offset = max(float(cloud.offsets.max()) for cloud in (self.queries, self.points))
+            return 2 * (1 + offset * math.sqrt(d))
+        if metric.name == "seuclidean":
+            return self.points.size * math.sqrt(np.sum(1 / metric.params["V"]))
+        return {"braycurtis": 1.0, "canberra": d}.get(str(metric.name), math.inf)
+
+    def _error(self, edges: Edges) -> np.ndarray:
+        condition = condition_numbers(self.queries, edges.tails, self.points, edges.heads)
+        return np.minimum(self.rounding * condition, self.most_error)
+
+    def _error_bound(self, lengths: np.ndarray) -> np.ndarray:
+        norms = np.sqrt(lengths) if self.squared else lengths
+        with np.errstate(all="ignore"):
+            return np.fmin(self.rounding * (2 * self.longest / norms + 1), self.most_error)
+
+
+def ties_between(queries: Cloud, points: Cloud, arithmetic_error: float = 0.0) -> Ties:
+    if points.metric.counts_coordinates:
+        return Ties(points.dtype)
+    return PointTies(queries, points, arithmetic_error)
+
+
+def _pair_order(edges: Edges) -> np.ndarray:
+    """A key that sorts edges by their lower end, and then by their higher."""
+    lower = np.minimum(edges.tails, edges.heads).astype(np.int64)
+    return (lower << 32) + np.maximum(edges.tails, edges.heads)

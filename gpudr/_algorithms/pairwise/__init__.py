@@ -1,0 +1,1 @@
+"""Distances between all pairs: of points under a metric, or from a precomputed table."""

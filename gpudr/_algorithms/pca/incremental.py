@@ -1,0 +1,154 @@
+"""A summary of rows from which their principal axes follow, and which merges with others."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gpudr._algorithms.pca import graded
+from gpudr._algorithms.pca.result import Axes
+from gpudr._kernels.array_ops import decompose
+from gpudr._runtime.blocks import slices
+from gpudr._runtime.devices.device import HOST, Place, to_host
+from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.job import threaded_blas
+from gpudr._runtime.memory import block_length, require_if_large
+
+_LARGEST = 1e304  # leaves room for the norm of many such values
+_FEW_ROWS = 8
+_COPIES = 7  # of a factor, in a merge or an SVD
+
+
+@dataclass
+class Summary:
+    """``rows.T @ rows`` equals ``A.T @ A``, where A is a column of ones beside ``X - shift``.
+
+    A factor keeps the digits of weak axes that the scatter matrix itself would lose. It is not
+    centered, since one huge row would then be in every row.
+    """
+
+    n: int
+    shift: np.ndarray
+    rows: np.ndarray
+    sizes: np.ndarray  # of each column's ordinary values
+
+    def reduced(self) -> tuple[np.ndarray, np.ndarray]:
+        """At most d + 1 equivalent rows: the ordinary ones, and the huge ones in rising order."""
+        ordinary = graded.ordinary_norm(self.sizes, self.n)
+        rows, huge = graded.split_by_reflections(self.rows.copy(), ordinary)
+        if len(rows) + len(huge) > rows.shape[1]:
+            used = rows.any(axis=0)
+            triangle = np.asarray(np.linalg.qr(rows[:, used], mode="r"))
+            rows = np.zeros((len(triangle), rows.shape[1]))
+            rows[:, used] = triangle
+        return rows, huge
+
+    def axes(self, place: Place, count: int | None = None) -> Axes:
+        """All axes or, with a `count`, at least so many."""
+        n, d = self.n, len(self.shift)
+        count = min(n, d) if count is None else count
+        _require_factor(max(len(self.rows), count), d)
+        rows, huge = self.reduced()
+        factor, means = _centered(np.vstack([rows, huge]), len(rows))
+        factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
+        spread = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
+        state = dict(vars(self))
+        if graded.is_graded(spread, self.sizes):
+            singular, V = graded.jacobi_svd(factor)
+            known = np.where(self.sizes > 0, self.sizes, graded.finest(self.sizes))
+            if graded.has_outliers(spread, self.sizes):
+                singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
+            spread = np.minimum(spread, known)
+            tail = np.diff(means, axis=0)
+            return Axes(n, self.shift, means[0], spread, singular, V, state, tail=tail)
+        with threaded_blas():
+            V, singular, _ = decompose("svd", place.put(factor).T, place, full_matrices=False)
+        return Axes(n, self.shift, means[-1], spread, to_host(singular), V, state)
+
+
+def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray]:
+    """A factor of the scatter matrix, and the running mean from the first `ordinary` rows on.
+
+    Helmert's contrasts compare each row with those before it only, so the huge ones come last.
+    Overwrites `rows`.
+    """
+    counted = rows[:, 0] ** 2 > 0
+    ones, values = rows[counted, :1], rows[counted, 1:]
+    weights = np.cumsum(ones * ones, axis=0)
+    sums = np.cumsum(ones * values, axis=0)
+    roots = np.sqrt(weights)
+    contrasts = (roots[:-1] * values[1:] - ones[1:] / roots[:-1] * sums[:-1]) / roots[1:]
+    # The ordinary rows may together weigh less than one row of the data.
+    last = max(np.count_nonzero(counted[:ordinary]) - 1, np.count_nonzero(weights < 0.5))
+    first, *others = np.flatnonzero(counted)
+    factor = rows[:, 1:]
+    factor[others] = contrasts
+    factor = np.delete(factor, first, axis=0)
+    return factor, sums[last:] / weights[last:]
+
+
+def _require_factor(rows: int, d: int) -> None:
+    job = f"A summary of {rows:,} rows of {d:,} features, from which all axes follow,"
+    require_if_large(8 * _COPIES * rows * d, HOST, job, "Use fit on all rows, for a few components")
+
+
+def check_range(data: Input, X: Any, first_row: int = 0) -> None:
+    """Name a value, among these rows of the data, whose variance would have no finite root."""
+    if max(X.max(), -X.min()) > _LARGEST:
+        row, column = divmod(int(abs(X).argmax()), X.shape[1])
+        raise ValueError(
+            f"{data.name} has a value too large for PCA, {X[row, column]:.3g}, at "
+            f"{data.where(first_row + row, column)}. If it is a fill value, drop or impute it."
+        )
+
+
+def of_rows(data: Input) -> Summary:
+    """The summary of finite data, block by block."""
+    n, d = data.shape
+    height = max(d, block_length(HOST, 8 * d))
+    _require_factor(min(n, height + d), d)
+
+    def of_block(rows: slice) -> Summary:
+        X = data.values[rows, :]
+        X = HOST.put(X.toarray() if data.sparse else X, np.float64)
+        check_range(data, X, rows.start)
+        shift = graded.nearest_to_zero(X)
+        block = np.c_[np.ones(len(X)), X - shift]
+        return Summary(len(X), shift, block, graded.ordinary_sizes(block[:, 1:]))
+
+    return reduce(_merged, map(of_block, slices(n, height)))
+
+
+def merge(a: Summary | None, b: Summary | None) -> Summary | None:
+    return _merged(a, b) if a and b else a or b
+
+
+def _merged(a: Summary, b: Summary) -> Summary:
+    _require_factor(len(a.rows) + len(b.rows), len(a.shift))
+    shift = np.where(np.abs(a.shift) <= np.abs(b.shift), a.shift, b.shift)
+    rows = np.vstack([s.rows + s.rows[:, :1] * np.r_[0, s.shift - shift] for s in (a, b)])
+    # A column with few values in a batch may show its size only in the step between batches.
+    unsure = (a.sizes == 0) | (b.sizes == 0) | (min(a.n, b.n) < _FEW_ROWS)
+    step = np.abs(a.shift - b.shift) * unsure
+    sizes = reduce(graded.merged_sizes, (a.sizes, b.sizes, step))
+    sizes = graded.distrusting(sizes, unsure)
+    whole = Summary(a.n + b.n, shift, rows, sizes)
+    return Summary(whole.n, shift, np.vstack(whole.reduced()), sizes)
+
+
+def from_state(state: dict[str, Any]) -> Summary:
+    """From `Axes.state`: a summary's own fields, or a mean with a factor or a scatter matrix."""
+    if "rows" in state:
+        return Summary(**state)
+    root = math.sqrt(state["n"])
+    if "factor" in state:
+        factor = state["factor"]
+    else:
+        values, vectors = np.linalg.eigh(state["scatter"])
+        factor = (vectors * np.sqrt(np.maximum(values, 0)) * state["unit"]).T
+        factor[:, np.diagonal(state["scatter"]) == 0] = 0
+    rows = np.vstack([root * np.r_[1, state["rest"]], np.pad(factor, ((0, 0), (1, 0)))])
+    sizes = np.hypot.reduce(factor, axis=0) / root
+    return Summary(state["n"], state["shift"].astype(np.float64), rows, sizes)

@@ -1,0 +1,72 @@
+"""A linear map of centred rows: PCA's scores, and Euclidean classical scaling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpudr._algorithms.pca.centering import Shifted, needed, place_for, require_result
+from gpudr._algorithms.pca.graded import finest, without_rounding
+from gpudr._algorithms.pca.result import Axes
+from gpudr._runtime.blocks import stack
+from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.inputs.read import Input
+
+
+def project(
+    data: Input,
+    mean: np.ndarray,
+    error: np.ndarray,
+    W: np.ndarray,
+    spread: np.ndarray,
+    place: Place,
+    checked: bool = False,
+    tail: np.ndarray | None = None,
+) -> Array:
+    """(X - mean - error - sum(tail)) W, where `spread` is about the columns' ordinary deviations.
+
+    Unless the data is `checked`, NaN and infinity are sought in the result, which is smaller.
+    """
+    X, dtype = data.values, data.dtype if tail is None else np.dtype(np.float64)
+    place = place_for(finest(spread), data.dtype, place)
+    shift = mean.astype(dtype)
+    # Nothing is squared here, so a larger mean is harmless.
+    shift = needed(shift, 16 * spread, data.sparse)
+    if data.sparse and shift.any():  # a shift would fill a column, and zeros have no digits to lose
+        shift *= np.bincount(X.indices, minlength=len(shift)) > X.shape[0] / 2
+    offset = (np.subtract(shift, mean, dtype=np.float64) - error) @ W
+    with np.errstate(all="ignore"):
+        Z = Shifted(X, shift, 1.0, dtype, place)
+        scores = Z.affine(W, offset) if tail is None else _graded_scores(Z, W, offset, tail)
+        if checked:
+            return scores
+        # BLAS may pass over a column whose weights are all zero.
+        quicker = data.shape[0] > 8 * W.shape[1] and not data.sparse and W.any(axis=1).all()
+        quicker = quicker and tail is None
+        if not (quicker and math.isfinite(place.xp.sum(scores))):
+            data.check_finite()
+        return place.put(scores, data.dtype)  # in float32, a huge row's score may be infinite
+
+
+def _graded_scores(Z: Shifted, W: np.ndarray, offset: np.ndarray, tail: np.ndarray) -> Array:
+    """Huge values cancel along the ordinary axes, where their rounding must not be the score."""
+    place, xp = Z.place, Z.place.xp
+    moved = place.put(without_rounding(tail @ W, np.abs(tail) @ np.abs(W)).sum(axis=0))
+    weights, added = place.put(W), place.put(offset)
+
+    def block(rows: slice) -> Array:
+        X = Z.block(rows)
+        scores = Z.times(X, weights) + added - moved
+        return without_rounding(scores, Z.times(abs(X), xp.abs(weights)))
+
+    shape = Z.n, W.shape[1]
+    require_result(shape, Z.dtype, place)
+    return stack(block, shape, Z.dtype, Z.height(), place, "projection")
+
+
+def origin_of(axes: Axes, dtype: np.dtype) -> dict[str, Any]:
+    """The arguments of `project` that say where the axes meet."""
+    if axes.tail is not None:
+        return {"mean": axes.shift, "error": axes.rest, "spread": axes.spread, "tail": axes.tail}
+    mean, error = axes.mean(dtype)
+    return {"mean": mean, "error": error, "spread": axes.spread}

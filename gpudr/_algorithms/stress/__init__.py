@@ -1,0 +1,1 @@
+"""Scaling by stress, metric and non-metric."""

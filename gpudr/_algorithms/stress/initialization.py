@@ -1,0 +1,190 @@
+"""Where a stress solver starts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpudr._algorithms.classical.landmarks import scale
+from gpudr._algorithms.classical.scaling import classical
+from gpudr._algorithms.graph.adjacency import undirected
+from gpudr._algorithms.graph.connect import DisconnectedError, connect
+from gpudr._algorithms.graph.geodesics import geodesics
+from gpudr._algorithms.neighbors.base import others
+from gpudr._algorithms.neighbors.brute import Rows
+from gpudr._algorithms.pairwise.outliers import evenly
+from gpudr._algorithms.pairwise.source import Distances, off_diagonal
+from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Targets
+from gpudr._algorithms.stress.solvers import Objective
+from gpudr._algorithms.units import largest
+from gpudr._kernels.array_ops import by_rows
+from gpudr._runtime.blocks import each, slices
+from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._runtime.parameters import generator
+
+_KNOWN_NEIGHBORS = 24
+_LANDMARKS = 128
+_NUDGE = 0.1  # of the usual distance
+_FLAT = 1e-6  # of the longest axis, under which a start has no extent along another
+
+# Gives a good layout, along which a poor start opens into a better minimum than at random.
+Guide = Callable[[], Array] | None
+
+
+class Completed(Distances):
+    """A table whose unknown entries are taken from `guess`, a function of rows' indices."""
+
+    def __init__(self, targets: Targets, guess: Callable[[Any], Array | float]) -> None:
+        super().__init__(targets.n, np.dtype(np.float64), targets.place)
+        self.targets, self.guess = targets, guess
+
+    def rows(self, index: Any) -> Array:
+        return self.matrix(np.arange(self.n)[index])
+
+    def matrix(self, index: np.ndarray | None = None) -> Array:
+        given, xp = self.place.put(self.targets.matrix(index), self.dtype), self.place.xp
+        return xp.where(xp.isnan(given), self.guess(index), given)
+
+
+def known_neighbors(targets: Targets) -> Any:
+    """A connected graph of short known pairs; None if every pair is known."""
+    if not (targets.missing or (targets.weights and _has_zeros(targets.weights))):
+        return None
+    finder = Rows(targets, targets.n, missing=True)
+    near = others(finder, min(_KNOWN_NEIGHBORS, targets.n - 1))
+    graph, _, groups = connect(undirected(near, targets.n, np.float64), finder)
+    if groups > 1:
+        raise DisconnectedError(
+            f"The missing pairs and zero weights split the points into {groups} unconnected "
+            "groups, so nothing says where one lies from another. Give a distance between "
+            "the groups, or fit each by itself."
+        )
+    return graph
+
+
+def _has_zeros(weights: Distances) -> bool:
+    xp = weights.place.xp
+    return any(
+        bool(xp.any(xp.tril(weights.panel(rows)[:, : rows.stop] == 0, k=rows.start - 1)))
+        for rows in weights.panels()
+    )
+
+
+def classical_starts(
+    targets: Targets, known: Any, k: int, early_stress: Callable[[Array], float]
+) -> list[Array]:
+    """Each is (n, k), in the targets' unit. Missing pairs may be the far ones, the near, or any."""
+    rng, place, n = generator(None), targets.place, targets.n
+    if known is None:
+        return [classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding]
+    sample = to_host(targets.matrix(np.arange(0, n, max(1, n // 32))))
+    near, usual = float(known.data.mean()) / 2, float(np.nanmean(sample, dtype=np.float64))
+    guesses = geodesics(known, "D", _LANDMARKS, place).matrix, lambda _: near, lambda _: usual
+    count = min(n, max(_LANDMARKS, 4 * k))
+    far, *rest = (scale(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses)
+    # Where most pairs are known, a few steps tell the two constant guesses apart.
+    return [far, *rest] if np.isnan(sample).mean() > 0.4 else [far, min(rest, key=early_stress)]
+
+
+class FirstLayer(Distances):
+    """Weighted targets without their weights."""
+
+    def __init__(self, targets: Targets) -> None:
+        super().__init__(targets.n, targets.dtype, targets.place)
+        self.targets, self.extent = targets, targets.extent
+
+    def rows(self, index: Any) -> Array:
+        return self.targets.rows(index)
+
+    def in_float64(self) -> Distances:
+        return self.targets.in_float64()
+
+    def fold(self, step: Any, shape: tuple[int, ...], *args: Any, **options: Any) -> Array:
+        return self.targets.fold(partial(_on_first_layer, step), shape, *args, **options)
+
+
+def _on_first_layer(step: Any, panel: Array, *args: Any) -> None:
+    step(panel[0, ...], *args)
+
+
+def by_coordinate(Y: Array, place: Place) -> Array:
+    """An embedding as the stress pass takes it: (k, n), float64 and centred."""
+    Y = place.put(Y, np.float64)
+    return by_rows((Y - center_of(Y, place)).T, place)
+
+
+def center_of(Y: Array, place: Place) -> Array:
+    """The mean, unless far points drag it so far away that the others would lose their digits."""
+    sample = to_host(Y[evenly(Y.shape[0], 64), :])
+    median = np.median(sample, axis=0)
+    spread = np.median(np.abs(sample - median).max(axis=1))
+    mean = place.xp.mean(Y, axis=0)
+    return place.put(median) if np.abs(to_host(mean) - median).max() > FAR * spread > 0 else mean
+
+
+def prepared(Y: Array, objective: Objective) -> Array:
+    """A start whose size is far from the targets' would cost digits, so it is rescaled."""
+    Y = by_coordinate(Y, objective.place)
+    size = 2 * largest(Y, objective.place)
+    if size == 0 or 1 / 64 < objective.extent / size < 64:
+        return Y
+    return Y / size * objective.extent
+
+
+def rotation(cross: np.ndarray) -> np.ndarray:
+    """Procrustes' rotation of A onto B, from B A'. A trace of the identity settles what is open."""
+    U, _, Vt = np.linalg.svd(cross / (np.abs(cross).max() or 1.0) + 1e-6 * np.eye(len(cross)))
+    return U @ Vt
+
+
+def parted(
+    Y: Array, targets: Targets, objective: Objective, error: float, guide: Guide = None
+) -> Array:
+    """With distinct points moved apart, if they coincide to that `error`: no force would do it."""
+    start = to_host(Y)
+    # Coincident points follow each other along any direction, and others rarely come between.
+    order = np.argsort(generator(None).standard_normal(len(start)) @ start)
+    joined = np.abs(np.diff(start[:, order])).max(axis=0) <= error * objective.typical
+    if not joined.any():
+        return Y
+    piled = np.r_[joined, False] | np.r_[False, joined]
+    pile, index = np.cumsum(np.r_[0, ~joined])[piled], order[piled]
+    original = _originals(targets, index)
+    mixed = np.isin(pile, pile[1:][(np.diff(pile) == 0) & (np.diff(original) != 0)])
+    if not mixed.any():
+        return Y
+    nudges = np.zeros_like(start)
+    nudges[:, index[mixed]] = _nudges(start, objective, guide)[:, original[mixed]]
+    return Y + objective.place.put(nudges)
+
+
+def lifted(Y: Array, targets: Targets, objective: Objective, guide: Guide) -> Array | None:
+    """`Y` spread along the axes that it lacks, where no force would take it; None if it has all."""
+    start = to_host(Y)
+    squares, axes = np.linalg.eigh(start @ start.T)
+    flat = axes[:, squares <= _FLAT**2 * squares[-1]]
+    if not flat.shape[1]:
+        return None
+    nudges = flat @ (flat.T @ _nudges(start, objective, guide))
+    return Y + objective.place.put(nudges[:, _originals(targets, np.arange(targets.n))])
+
+
+def _nudges(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray:
+    noise = generator(None).normal(0, _NUDGE * objective.typical, start.shape)
+    if guide is None:
+        return noise
+    layout = to_host(guide())
+    return _NUDGE * (rotation(start @ layout.T) @ layout + noise)
+
+
+def _originals(targets: Targets, index: np.ndarray) -> np.ndarray:
+    """For each of these points, the first of its duplicates, which may be itself."""
+    place, xp = targets.place, targets.place.xp
+
+    def first(part: slice) -> np.ndarray:
+        same = targets.rows(index[part]) <= DUPLICATE * targets.typical
+        same |= ~off_diagonal(index[part], targets.n, place)
+        return to_host(xp.argmax(place.put(same, np.int8), axis=1))
+
+    return np.concatenate(each(first, slices(len(index), targets.height), place, "duplicates"))

@@ -1,0 +1,31 @@
+"""Parts of a CSR matrix."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpudr._kernels.jit.forms import readonly
+
+
+def row_view(X: Any, rows: slice | np.ndarray) -> Any:
+    """``X[rows]``; for a slice, without the copy that SciPy's indexing and constructor make."""
+    if not isinstance(rows, slice):
+        return X[rows]
+    if rows == slice(0, X.shape[0]):
+        return X
+    view, ends = sp.csr_array((rows.stop - rows.start, X.shape[1])), X.indptr[rows.start :]
+    entries = slice(ends[0], X.indptr[rows.stop])
+    view.data, view.indices = X.data[entries], X.indices[entries]
+    view.indptr = ends[: view.shape[0] + 1] - ends[0]
+    return view
+
+
+def row_of(X: Any) -> np.ndarray:
+    """The row of each entry."""
+    return np.arange(X.shape[0]).repeat(X.indptr[1:] - X.indptr[:-1])
+
+
+def unsigned(X: Any) -> list[np.ndarray]:
+    """Its index arrays for a kernel. Unsigned, they spare Numba's test for negative ones."""
+    return [readonly(a).view(f"u{a.itemsize}") for a in (X.indptr, X.indices)]

@@ -1,0 +1,1 @@
+"""The loops over coordinates and tables."""

@@ -1,0 +1,1 @@
+"""Compilation: the only users of Numba's and CuPy's internals."""

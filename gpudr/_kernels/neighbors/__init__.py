@@ -1,0 +1,1 @@
+"""The loops that select and rank neighbours."""

@@ -1,0 +1,114 @@
+"""A panel of distances, squared entry by entry, times a few vectors."""
+
+from typing import Any
+
+import numpy as np
+
+from gpudr._kernels.array_ops import lies_by_column
+from gpudr._kernels.jit.forms import (
+    VECTORS,
+    add_product,
+    cpu_kernel,
+    form,
+    load_vectors,
+    prefetch,
+    readonly,
+    shared,
+    store,
+)
+from gpudr._runtime.blocks import slices
+from gpudr._runtime.devices.device import HOST, Array, Place, dtype_of
+from gpudr._runtime.memory import block_length
+
+_COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
+
+
+@shared
+def squared(distance: Any, shift: Any) -> Any:
+    """(distance + shift)² without its constant term."""
+    return distance * (distance + shift + shift)
+
+
+def padded_width(width: int, n: int) -> int:
+    """The number of vectors that the product takes, on whatever backend a worker may have."""
+    return -(-width // VECTORS) * VECTORS if form(HOST, n * n) == "cpu" else width
+
+
+def multiply_panel(
+    panel: Array, rows: slice, V: Array, out: Array, shift: float, place: Place
+) -> None:
+    """Add to `out` what these rows, and their mirror image, give. `V` and `out` are float64."""
+    if form(place, V.shape[0] ** 2) == "cpu":
+        # Both images are summed alike, so the kernel takes whichever lies along memory.
+        by_column = panel.flags.f_contiguous and not panel.flags.c_contiguous
+        matrix = readonly(panel.T if by_column else panel)
+        for part, weight in ((slice(0, rows.start), 1.0), (rows, 0.5)):
+            tile = (part.start, part.stop, 0, 0, rows.stop - rows.start, rows.start)
+            tile = tile if by_column else tile[3:] + tile[:3]
+            _multiply_cpu(matrix, *tile, shift, weight, V.ravel(), out.ravel(), V.shape[1])
+        return
+    dtype = dtype_of(panel)
+    mine = place.put(V[rows, :], dtype)
+    width = block_length(place, (rows.stop - rows.start) * dtype.itemsize, 1 << 19)
+    # At most so many terms are summed in the panel's own precision.
+    for columns in (*slices(rows.start, min(max(width, 128), 8192)), rows):
+        tile = panel[:, columns]
+        # CuPy writes by rows, and would read a tile that lies by columns against the grain.
+        if by_column := lies_by_column(tile, place):
+            tile = tile.T
+        S = squared.on(place.xp)(tile, shift) if shift else tile * tile
+        S = S.T if by_column else S
+        out[rows, :] += S @ place.put(V[columns, :], dtype)
+        if columns != rows:
+            out[columns, :] += S.T @ mine
+
+
+@cpu_kernel()
+def _multiply_cpu(
+    matrix: Array,
+    top: int,
+    bottom: int,
+    row_offset: int,
+    left: int,
+    right: int,
+    column_offset: int,
+    shift: float,
+    weight: float,
+    V: Array,
+    out: Array,
+    width: int,
+) -> None:
+    """Four rows at a time, whose vectors and sums stay in registers."""
+    S = np.empty((4, _COLUMNS))
+    for start in range(left, right, _COLUMNS):
+        lo, count = np.uint64(start), np.uint64(min(_COLUMNS, right - start))
+        for i in range(top, bottom, 4):
+            # Rows past the end repeat the last, with weight zero.
+            for r in range(4):
+                row, factor = min(i + r, bottom - 1), weight * (i + r < bottom)
+                for j in range(count):
+                    S[r, j] = factor * squared(np.float64(matrix[row, lo + j]), shift)
+            for group in range(0, width, VECTORS):
+                a = (row_offset + i) * width + group
+                b = (row_offset + min(i + 1, bottom - 1)) * width + group
+                c = (row_offset + min(i + 2, bottom - 1)) * width + group
+                d = (row_offset + min(i + 3, bottom - 1)) * width + group
+                va, vb = load_vectors(V, a), load_vectors(V, b)
+                vc, vd = load_vectors(V, c), load_vectors(V, d)
+                ya = yb = yc = yd = add_product(va, va, -1.0)
+                at = (column_offset + start) * width + group
+                for j in range(count):
+                    # The next four rows arrive from memory while these are multiplied.
+                    ahead = np.int64(j)
+                    prefetch(matrix, (i + 4 + ahead % 4) * matrix.shape[1] + start + ahead)
+                    v, y = load_vectors(V, at), load_vectors(out, at)
+                    ya, y = add_product(ya, v, S[0, j]), add_product(y, va, S[0, j])
+                    yb, y = add_product(yb, v, S[1, j]), add_product(y, vb, S[1, j])
+                    yc, y = add_product(yc, v, S[2, j]), add_product(y, vc, S[2, j])
+                    yd, y = add_product(yd, v, S[3, j]), add_product(y, vd, S[3, j])
+                    store(out, at, y)
+                    at += width
+                store(out, a, add_product(load_vectors(out, a), ya, 1.0))
+                store(out, b, add_product(load_vectors(out, b), yb, 1.0))
+                store(out, c, add_product(load_vectors(out, c), yc, 1.0))
+                store(out, d, add_product(load_vectors(out, d), yd, 1.0))

@@ -1,0 +1,1 @@
+"""The loops over pairs that give stress and its derivatives."""

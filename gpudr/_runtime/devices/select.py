@@ -1,0 +1,48 @@
+"""Which backend a job gets."""
+
+import numpy as np
+
+from gpudr._runtime.config import BACKENDS, default_backend
+from gpudr._runtime.devices import gpu
+from gpudr._runtime.devices.device import HOST, Place, place_of
+from gpudr._runtime.devices.recovery import take_optional_gpu
+from gpudr._runtime.parameters import check_choice
+from gpudr._runtime.threads import thread_count
+
+# These are estimates until `benchmarks/gpu.py --crossover` has run on hardware.
+GPU_CROSSOVER = 2e9  # operations below which launches and transfers outweigh a GPU's speed
+_BEST_FLOAT64_RATIO = 2  # float32's speed over float64's, on the cards that it is meant for
+_LANES_PER_THREAD = 32  # float64 lanes that a GPU needs for each host thread to gain on it
+
+
+def choose_place(
+    backend: str | None, home: Place, work: float, dtype: np.dtype | None = None
+) -> Place:
+    """The place for about `work` operations in `dtype`, on input that is at `home`."""
+    if backend is None:
+        backend = default_backend()
+    else:
+        check_choice("backend", backend, (None, *BACKENDS))
+    if backend == "numpy":
+        return HOST
+    if home.is_gpu or (backend == "auto" and not home.is_host):
+        return home
+    if backend == "auto":
+        if not (_gpu_gains(work, dtype) and take_optional_gpu()):
+            return HOST
+    elif problem := gpu.gpu_problem():
+        raise RuntimeError(f"backend='cupy' cannot run: {problem}, or use backend='numpy'.")
+    import cupy
+
+    return place_of(cupy.empty(0))
+
+
+def _gpu_gains(work: float, dtype: np.dtype | None) -> bool:
+    if work < GPU_CROSSOVER or gpu.gpu_problem():
+        return False
+    if dtype != np.float64:
+        return True
+    # Most cards run float64 at 1/32 or 1/64 of float32's rate, which a few CPU cores match.
+    lanes, ratio = gpu.float64_speed()
+    outruns_host = lanes >= _LANES_PER_THREAD * thread_count(None)
+    return outruns_host and work >= GPU_CROSSOVER * ratio / _BEST_FLOAT64_RATIO
