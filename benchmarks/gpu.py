@@ -17,11 +17,11 @@ from common import arguments, difference, fashion, header, roll, row, seconds, t
 from sklearn import decomposition, manifold, metrics
 
 import gpudr
-from gpudr._algorithms.pairwise.input import read_given
-from gpudr._algorithms.stress.dissimilarities import Targets
+from gpudr._algorithms.pairwise.input import read_distance_input
+from gpudr._algorithms.stress.dissimilarities import Dissimilarities
 from gpudr._algorithms.stress.objective import MetricStress
 from gpudr._kernels.jit import forms
-from gpudr._runtime.devices.device import HOST, place_of, to_host
+from gpudr._runtime.devices.device import HOST, device_of, to_host
 from gpudr._runtime.devices.gpu import gpu_problem
 from gpudr._runtime.job import job_at
 
@@ -33,14 +33,14 @@ class Bench:
 
     def __init__(self, args):
         self.scale, self.folder, self.large = args.scale, args.fashion, args.large
-        self.place, self.name = HOST, "NumPy: a rehearsal, which says nothing of any GPU"
+        self.device, self.name = HOST, "NumPy: a rehearsal, which says nothing of any GPU"
         if not args.rehearse:
             if problem := gpu_problem():
                 raise SystemExit(f"{problem}.")
             import cupy
 
-            self.place = place_of(cupy.empty(0))
-            card = cupy.cuda.runtime.getDeviceProperties(self.place.device.id)["name"].decode()
+            self.device = device_of(cupy.empty(0))
+            card = cupy.cuda.runtime.getDeviceProperties(self.device.handle.id)["name"].decode()
             self.name = f"{card}, CuPy {cupy.__version__}"
 
     def sized(self, n):
@@ -49,16 +49,16 @@ class Bench:
     def timed(self, call, **options):
         def whole():
             result = call()
-            if self.place.is_gpu:
-                self.place.device.synchronize()
+            if self.device.is_gpu:
+                self.device.handle.synchronize()
             return result
 
         return timed(whole, budget=min(1.0, 2 * self.scale), **options)
 
     def rates(self):
         """Bytes read plus written in a second, and operations in a second for each dtype."""
-        source = self.place.full(self.sized(1 << 28), 1.0)
-        copy = partial(self.place.xp.copyto, self.place.empty(source.shape), source)
+        source = self.device.full(self.sized(1 << 28), 1.0)
+        copy = partial(self.device.xp.copyto, self.device.empty(source.shape), source)
         rates = {"bytes": 2 * source.nbytes / self.timed(copy)[0]}
         side = self.sized(8192)
         for dtype in DTYPES:
@@ -67,17 +67,17 @@ class Bench:
         return rates
 
     def normal(self, shape, dtype, seed=0):
-        return self.place.xp.random.default_rng(seed).standard_normal(shape, dtype=dtype)
+        return self.device.xp.random.default_rng(seed).standard_normal(shape, dtype=dtype)
 
     def roll(self, n, dtype):
-        return self.place.put(roll(n), dtype)
+        return self.device.asarray(roll(n), dtype)
 
     def images(self, n, dtype):
         """Without Fashion-MNIST, a noisy curved sheet of 12 dimensions in 784."""
         if self.folder:
-            return self.place.put(fashion(self.folder, n), dtype)
-        sheet = self.normal((n, 12), dtype) * self.place.put(0.85 ** np.arange(12), dtype)
-        curved = self.place.xp.tanh(sheet @ self.normal((12, 784), dtype, 1) / 2)
+            return self.device.asarray(fashion(self.folder, n), dtype)
+        sheet = self.normal((n, 12), dtype) * self.device.asarray(0.85 ** np.arange(12), dtype)
+        curved = self.device.xp.tanh(sheet @ self.normal((12, 784), dtype, 1) / 2)
         return curved + self.normal((n, 784), dtype, 2) / 20
 
     def table(self, n, dtype):
@@ -85,7 +85,7 @@ class Bench:
 
     def tall(self, n, dtype):
         X = self.normal((n, 1000), dtype)
-        X *= self.place.put(np.arange(1, 1001) ** -0.5, dtype)
+        X *= self.device.asarray(np.arange(1, 1001) ** -0.5, dtype)
         X += 1
         return X
 
@@ -115,12 +115,14 @@ def embedding_for(D):
 
 
 def stress_pass(D):
-    place = place_of(D)
-    stress = MetricStress(Targets(read_given(D, "precomputed", None).source(place), None, False))
-    Y = place.put(embedding_for(D).T.copy(), np.float64)
+    device = device_of(D)
+    stress = MetricStress(
+        Dissimilarities(read_distance_input(D, "precomputed", None).source(device), None, False)
+    )
+    Y = device.asarray(embedding_for(D).T.copy(), np.float64)
 
     def call():
-        with job_at(place, math.inf):
+        with job_at(device, math.inf):
             return Pass(stress(Y).stress)
 
     return call
@@ -282,7 +284,7 @@ def crossover(bench, only, dtypes):
     """Host input under both backends, with the `work` that GPU_CROSSOVER is compared with."""
 
     def work_of(call):
-        with mock.patch("gpudr._runtime.job.choose_place", return_value=HOST) as choose:
+        with mock.patch("gpudr._runtime.job.select_device", return_value=HOST) as choose:
             call()
         return choose.call_args_list[0].args[2]
 
@@ -293,14 +295,14 @@ def crossover(bench, only, dtypes):
         ("classical MDS", bench.table, partial(gpudr.ClassicalMDS, metric="precomputed"), 250),
         ("PCA", bench.tall, partial(gpudr.PCA, 10), 1000),
     ]
-    header("job", "dtype", "n", "work", "numpy", bench.place.name)
+    header("job", "dtype", "n", "work", "numpy", bench.device.name)
     verdicts = []
     for name, data, make, first in series:
         for dtype in dtypes if only in name else ():
             since = None
             for n in sorted({bench.sized(first << step) for step in range(7)}):
                 X = to_host(data(n, dtype))
-                calls = [fitting(partial(make, backend=b))(X) for b in ("numpy", bench.place.name)]
+                calls = [fitting(partial(make, backend=b))(X) for b in ("numpy", bench.device.name)]
                 cpu, gpu = (bench.timed(call)[0] for call in calls)
                 work = work_of(calls[0])
                 row(name, dtype, f"{n:,}", f"{work:.1e}", seconds(cpu), seconds(gpu))

@@ -16,7 +16,7 @@ from sklearn.datasets import load_iris, make_s_curve
 from gpudr import MDS, PCA, ClassicalMDS, Isomap, __version__, get_config, metrics, plot
 from gpudr._runtime.devices.device import HOST
 from gpudr._runtime.devices.gpu import gpu_problem
-from gpudr._runtime.devices.select import GPU_CROSSOVER, choose_place
+from gpudr._runtime.devices.select import GPU_CROSSOVER, select_device
 
 PICTURE = "gpudr.png"
 
@@ -60,7 +60,7 @@ def choose_backend() -> tuple[str, str, bool]:
     """The backend, the reason for it, and whether to compare CuPy with NumPy."""
     asked = get_config()["backend"]
     if asked != "auto":
-        choose_place(asked, HOST, 0)
+        select_device(asked, HOST, 0)
         return asked, "GPUDR_BACKEND or set_config asks for it", asked == "cupy"
     if problem := gpu_problem():
         return "numpy", problem, False

@@ -7,8 +7,8 @@ import numpy as np
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
 from gpudr._algorithms.graph.geodesics import METHODS, geodesics
 from gpudr._algorithms.pairwise.metrics import fitted_metric, read_metric
-from gpudr._algorithms.pairwise.points import Points
-from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_table, table_side
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed, table_side
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import check_labels, read, read_points
@@ -61,10 +61,10 @@ def pairwise_distances(
     dtype = np.result_type(data.dtype, other.dtype)
     size, work = m * n * dtype.itemsize, m * n * parsed.pair_cost(other.values)
     host_bound = parsed.host_bound(other.values)
-    with job(backend, data.home, work, n_jobs, host_bound=host_bound, dtype=dtype) as place:
+    with job(backend, data.device, work, n_jobs, host_bound=host_bound, dtype=dtype) as device:
         what = f"A {m:,} x {n:,} matrix of distances"
-        require(size, place, what, "Compute it for some rows of X at a time")
-        points = Points(other.values, fitted_metric(parsed, other.values), dtype, place)
+        require(size, device, what, "Compute it for some rows of X at a time")
+        points = PointDistances(other.values, fitted_metric(parsed, other.values), dtype, device)
         matrix = points.symmetric_matrix() if other is data else points.matrix_from(data.values)
         return data.restore(matrix, dtype)
 
@@ -73,8 +73,8 @@ def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:
     data = read(X)
     if Y is not None:
         return data.restore(check_new_rows(read_points(X)).values)
-    with job(backend, data.home, table_side(data) ** 2) as place:
-        return data.restore(read_table(data, place).matrix())
+    with job(backend, data.device, table_side(data) ** 2) as device:
+        return data.restore(read_precomputed(data, device).matrix())
 
 
 @public_call
@@ -127,15 +127,15 @@ def shortest_path(
         raise ValueError(f"indices must be integers from {-n} to {n - 1}; got {indices!r}.")
     size = sources.size * n * data.dtype.itemsize
     with (
-        job(backend, data.home, sources.size * n * 100, dtype=data.dtype) as place,
+        job(backend, data.device, sources.size * n * 100, dtype=data.dtype) as device,
         np.errstate(over="ignore"),  # a path too long for the dtype is infinite, as in SciPy
     ):
         what = f"A {sources.size:,} x {n:,} matrix of paths"
-        require(size, place, what, "Ask for some rows with indices")
+        require(size, device, what, "Ask for some rows with indices")
         edges = read_edges(data, zero_is_edge=isinstance(graph, np.ma.MaskedArray))
         matrix = (
             as_matrix(edges, (n, n), data.dtype) if directed else undirected(edges, n, data.dtype)
         )
-        paths = geodesics(matrix, method, sources.size, place, directed)
+        paths = geodesics(matrix, method, sources.size, device, directed)
         rows = paths.matrix(None if indices is None else sources.ravel().astype(np.int64) % n)
-        return data.restore(place.xp.reshape(rows, (*sources.shape, n)))
+        return data.restore(device.xp.reshape(rows, (*sources.shape, n)))

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.neighbors.select import finder_among, tiles_among
-from gpudr._algorithms.pairwise.input import Given, read_given
+from gpudr._algorithms.neighbors.select import brute_search_among, search_among
+from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
 from gpudr._algorithms.pairwise.metrics import Metric
 from gpudr._algorithms.pairwise.outliers import sampled_rows, typical_in
-from gpudr._algorithms.pairwise.points import Points
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
 from gpudr._algorithms.quality import trustworthiness as ranks
-from gpudr._algorithms.stress.dissimilarities import FAR, Targets
+from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
 from gpudr._algorithms.stress.fit import reported_stress
 from gpudr._algorithms.stress.initialization import by_coordinate
 from gpudr._algorithms.stress.objective import MetricStress
@@ -115,14 +115,16 @@ def stress(
         # Beside a far point in the map, float32 would lose the other points' pairs.
         rows = embedded.rows(sampled_rows(embedded.n))
         wide = not metric_mds or embedded.extent > FAR * typical_in(rows)
-        targets = Targets(given, read.weights(weights, given.place), sammon=False, wide=wide)
+        targets = Dissimilarities(
+            given, read.weights(weights, given.device), sammon=False, wide=wide
+        )
         objective: Any = (
             MetricStress(targets, reuse=False) if metric_mds else OrdinalStress(targets, ties)
         )
         unit = targets.unit if metric_mds else 1.0
-        Y = in_units(by_coordinate(embedded.X, objective.place), unit)
+        Y = in_units(by_coordinate(embedded.X, objective.device), unit)
         if not metric_mds:
-            objective.refit(Y, normalise=False)
+            objective.refit(Y, normalize=False)
         return reported_stress(objective(Y), normalized, unit, targets.weight_unit)
 
 
@@ -138,32 +140,32 @@ def residual_variance(
         return float(residuals.residual_variance(given, embedded.X)[-1])
 
 
-def _rank_measure(ranking: Distances, neighbors: Distances, k: int) -> float:
+def _rank_measure(ranking: DistanceSource, neighbors: DistanceSource, k: int) -> float:
     check_integer("n_neighbors", k)
     if 2 * k >= ranking.n:
         raise ValueError(f"n_neighbors ({k}) should be less than n_samples / 2 ({ranking.n / 2}).")
-    return ranks.trustworthiness(tiles_among(ranking), finder_among(neighbors), k)
+    return ranks.trustworthiness(brute_search_among(ranking), search_among(neighbors), k)
 
 
 @contextmanager
 def _both(
     X: Any, X_embedded: Array, metric: Any, backend: str | None, missing: bool = False
-) -> Iterator[tuple[Given, Distances, Points]]:
-    given, embedded = read_given(X, metric, None), read_dense(X_embedded, "X_embedded")
+) -> Iterator[tuple[DistanceInput, DistanceSource, PointDistances]]:
+    given, embedded = read_distance_input(X, metric, None), read_dense(X_embedded, "X_embedded")
     if embedded.shape[0] != given.n:
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")
     with (
         config_context(client=None),
         job(
             backend,
-            given.data.home,
+            given.data.device,
             given.n**2 * given.pair_cost,
             host_bound=given.host_bound,
             dtype=given.data.dtype,
-        ) as place,
+        ) as device,
     ):
         yield (
             given,
-            given.source(place, missing),
-            Points(embedded.values, Metric("euclidean"), np.dtype(np.float64), place),
+            given.source(device, missing),
+            PointDistances(embedded.values, Metric("euclidean"), np.dtype(np.float64), device),
         )

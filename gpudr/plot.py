@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.input import read_given
+from gpudr._algorithms.pairwise.input import read_distance_input
 from gpudr._algorithms.stress.ordinal import TIES
 from gpudr._estimators.isomap import Isomap
 from gpudr._estimators.proximity import ProximityEstimator
@@ -169,7 +169,7 @@ def compare(
     if metric is None:
         tables = any(getattr(item, "metric", None) == "precomputed" for _, item in named)
         metric = "precomputed" if tables else "euclidean"
-    given = read_given(X, metric, None)
+    given = read_distance_input(X, metric, None)
     read_out = [read_coordinates(item, X, given.n, f"embeddings[{key!r}]") for key, item in named]
     colors = read_colors(color_or_c(color, style), given.n, discrete)
     texts = read_labels(labels, given.n)

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from gpudr._kernels.jit import forms
-from gpudr._runtime.devices.device import place_of, to_host
+from gpudr._runtime.devices.device import device_of, to_host
 from gpudr._runtime.devices.gpu import gpu_problem
 
 settings.register_profile(
@@ -41,7 +41,7 @@ class Backend:
         return self.make(np.asarray(values, dtype))
 
     def back(self, result):
-        assert place_of(result) == place_of(self(0.0))
+        assert device_of(result) == device_of(self(0.0))
         return to_host(result)
 
 
@@ -69,11 +69,11 @@ def gpu(cupy):
 
 
 @pytest.fixture
-def place(gpu):
+def device(gpu):
     """For calls below the public ones, which expect their device to be current."""
-    place = place_of(gpu(0.0))
-    with place.current():
-        yield place
+    device = device_of(gpu(0.0))
+    with device.current():
+        yield device
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import math
 
 from gpudr._kernels.array_ops import extremes
 from gpudr._kernels.subnormal import divided
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.devices.device import Array, Device
 
 
 def unit_for(extent: float) -> float:
@@ -19,9 +19,9 @@ def in_units(values: Array, unit: float) -> Array:
     return values if unit == 1 else divided(values, unit)
 
 
-def largest(values: Array, place: Place) -> float:
+def max_abs(values: Array, device: Device) -> float:
     """The largest magnitude, without a temporary of the same size."""
     if 0 in values.shape:
         return 0.0
-    low, top = extremes(values, place)
+    low, top = extremes(values, device)
     return max(top, -low)

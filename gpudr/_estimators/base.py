@@ -10,7 +10,7 @@ import sklearn
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpudr._runtime.devices.device import Array, Place, to_host, to_host_deeply
+from gpudr._runtime.devices.device import Array, Device, to_host, to_host_deeply
 from gpudr._runtime.inputs.read import Input, check_labels, read_points
 from gpudr._runtime.job import job
 
@@ -32,27 +32,27 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _job(
         self, data: Input, work: float, host_bound: bool = False
-    ) -> AbstractContextManager[Place]:
+    ) -> AbstractContextManager[Device]:
         n_jobs = getattr(self, "n_jobs", None)
-        return job(self.backend, data.home, work, n_jobs, host_bound=host_bound, dtype=data.dtype)
+        return job(self.backend, data.device, work, n_jobs, host_bound=host_bound, dtype=data.dtype)
 
     def _commit(
         self,
         X: Any,
         data: Input,
-        place: Place,
+        device: Device,
         model: dict[str, Any],
         cache: dict[Any, Any],
         **public: Any,
     ) -> None:
         """Replace the last fit in one step, so that a fit that fails leaves it as it was."""
         state = {name: value for name, value in vars(self).items() if name[-1] != "_"}
-        state["n_features_in_"], state["backend_"], labels = data.shape[-1], place.name, None
+        state["n_features_in_"], state["backend_"], labels = data.shape[-1], device.name, None
         if data.columns is not None:
             validate_data(names := BaseEstimator(), X, skip_check_array=True)
             state, labels = state | vars(names), list(map(str, data.columns))
         state["_model"] = {"labels": labels, "dtype": data.dtype.type.__name__} | model
-        kind = Input(np.empty(0, data.dtype), data.name, data.home, data.wrap)
+        kind = Input(np.empty(0, data.dtype), data.name, data.device, data.wrap)
         self.__dict__ = state | public | {"_cache": {"kind": kind} | cache}
 
     def _check_fitted(self) -> None:
@@ -96,8 +96,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._check_fitted()
         return self._cache.get("kind") or Input(np.empty(0, self._model["dtype"]), "X")
 
-    def _cached(self, name: str, place: Place, build: Callable[[], T]) -> T:
-        key = cache_key(name, place)
+    def _cached(self, name: str, device: Device, build: Callable[[], T]) -> T:
+        key = cache_key(name, device)
         if key not in self._cache:
             self._cache[key] = build()
         return self._cache[key]
@@ -126,8 +126,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return tags
 
 
-def cache_key(name: str, place: Place) -> tuple[str, str, str]:
-    return name, place.name, str(place.device)
+def cache_key(name: str, device: Device) -> tuple[str, str, str]:
+    return name, device.name, str(device.handle)
 
 
 def packed(X: Array) -> Any:

@@ -5,18 +5,18 @@ import numpy as np
 from gpudr._algorithms.classical.corrections import CORRECTIONS, additive_constant
 from gpudr._algorithms.classical.euclidean import euclidean_scaling
 from gpudr._algorithms.classical.gower import Gower
-from gpudr._algorithms.classical.landmarks import landmarks_at, scale
-from gpudr._algorithms.classical.lost_axes import explained
+from gpudr._algorithms.classical.landmarks import landmarks_at, scale_distances
+from gpudr._algorithms.classical.lost_axes import explain_lost_axes
 from gpudr._algorithms.classical.scaling import goodness_of_fit, require_embedding, whole_spectrum
-from gpudr._algorithms.pairwise.input import read_given
+from gpudr._algorithms.pairwise.input import read_distance_input
 from gpudr._algorithms.pairwise.metrics import Metric
-from gpudr._algorithms.pairwise.points import Crossing, Points
+from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
 from gpudr._algorithms.pca.projection import project
-from gpudr._algorithms.pca.solvers import work
+from gpudr._algorithms.pca.solvers import pca_work
 from gpudr._estimators.base import unpacked
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
-from gpudr._runtime.blocks import stack
-from gpudr._runtime.devices.device import Array, Place, place_of
+from gpudr._runtime.blocks import stack_blocks
+from gpudr._runtime.devices.device import Array, Device, device_of
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.parameters import check_choice, check_integer, generator
 
@@ -87,20 +87,23 @@ class ClassicalMDS(ProximityEstimator):
         k = self.n_components
         check_integer("n_components", k)
         check_choice("correction", self.correction, CORRECTIONS)
-        given, rng = read_given(X, self.metric, self.metric_params), generator(self.random_state)
+        given, rng = (
+            read_distance_input(X, self.metric, self.metric_params),
+            generator(self.random_state),
+        )
         data, n = given.data, given.n
         count = landmark_count(self.n_landmarks, n, k)
         euclidean = given.metric == Metric("euclidean")
-        operations = work(data) if euclidean else n * (count or n) * (30 + given.pair_cost)
-        with self._job(data, operations, given.host_bound) as place:
-            source, model, cache = self._source(given, place)
+        operations = pca_work(data) if euclidean else n * (count or n) * (30 + given.pair_cost)
+        with self._job(data, operations, given.host_bound) as device:
+            source, model, cache = self._source(given, device)
             if euclidean:
-                require_embedding(n, k, 3, place)
-                Y, values, shares, model["linear"] = euclidean_scaling(data, k, place, rng)
+                require_embedding(n, k, 3, device)
+                Y, values, shares, model["linear"] = euclidean_scaling(data, k, device, rng)
                 constant, model["fit"] = 0.0, (float(shares.sum()) if shares.any() else 1.0,) * 2
             else:
-                scaling, landmarks = scale(source, k, count, self.correction, rng)
-                scaling = explained(scaling, source, given.points)
+                scaling, landmarks = scale_distances(source, k, count, self.correction, rng)
+                scaling = explain_lost_axes(scaling, source, given.points)
                 Y, values, shares = scaling.embedding, scaling.eigenvalues, scaling.shares
                 constant = additive_constant(scaling.gower.squares)
                 spectrum = scaling.spectrum
@@ -110,7 +113,7 @@ class ClassicalMDS(ProximityEstimator):
             self._commit_embedding(
                 X,
                 given,
-                place,
+                device,
                 Y,
                 model,
                 cache,
@@ -129,22 +132,24 @@ class ClassicalMDS(ProximityEstimator):
         data, model = self._read_new_rows(X), self._model
         (m, d), k = data.shape, self._n_features_out
         if "linear" in model:
-            with self._job(data, work(data, k), data.sparse) as place:
-                return self._output(data, project(data, place=place, **model["linear"]))
-        with self._job(data, m * len(model["gower"]["weights"]) * (10 + d)) as place:
-            gower, index = Gower.from_state(model["gower"], place), model["landmarks"]
+            with self._job(data, pca_work(data, k), data.sparse) as device:
+                return self._output(data, project(data, device=device, **model["linear"]))
+        with self._job(data, m * len(model["gower"]["weights"]) * (10 + d)) as device:
+            gower, index = Gower.from_state(model["gower"], device), model["landmarks"]
             dtype = np.dtype(np.float64 if gower.in_float64 else model["dtype"])
-            anchors = self._anchors(dtype, place)
-            crossing = Crossing(data.values, anchors.cloud if anchors else None, dtype, place)
+            anchors = self._anchors(dtype, device)
+            crossing = CrossDistances(
+                data.values, anchors.cloud if anchors else None, dtype, device
+            )
 
             def block(rows: slice) -> Array:
                 distances = crossing.rows(rows)
                 if model["metric"] is None and index is not None:
-                    distances = place.take(distances, index, axis=1)
-                return gower.part(distances, gower.weights, place) + gower.offset
+                    distances = device.take(distances, index, axis=1)
+                return gower.part(distances, gower.weights, device) + gower.offset
 
             return self._output(
-                data, stack(block, (m, k), np.float64, crossing.height, place, "transform")
+                data, stack_blocks(block, (m, k), np.float64, crossing.height, device, "transform")
             )
 
     @public_call
@@ -157,11 +162,11 @@ class ClassicalMDS(ProximityEstimator):
         kind, model = self._kind, self._model
         if model["fit"] is None:
             index = model["landmarks"]
-            with self._job(kind, len(model["gower"]["weights"]) ** 3) as place:
-                source = self._fitted_source(place)
+            with self._job(kind, len(model["gower"]["weights"]) ** 3) as device:
+                source = self._fitted_source(device)
                 if index is not None:
                     source = landmarks_at(source, index).table()
-                spectrum = whole_spectrum(source, Gower.from_state(model["gower"], place).squares)
+                spectrum = whole_spectrum(source, Gower.from_state(model["gower"], device).squares)
             shares = spectrum[: len(model["shares"])] / (spectrum.sum() or 1.0)
             if not np.allclose(shares, model["shares"][: len(shares)], rtol=1e-3, atol=1e-6):
                 raise ValueError("The precomputed matrix has changed since the fit. Fit again.")
@@ -172,17 +177,17 @@ class ClassicalMDS(ProximityEstimator):
     def dissimilarity_matrix_(self) -> Array:
         return self._dissimilarities()
 
-    def _anchors(self, dtype: np.dtype, place: Place) -> Points | None:
+    def _anchors(self, dtype: np.dtype, device: Device) -> PointDistances | None:
         """The points that Gower's formula measures from."""
         model = self._model
         if model["metric"] is None:
             return None
         if model["landmarks"] is None and dtype == model["dtype"]:
-            return self._points(place)
+            return self._points(device)
 
-        def build() -> Points:
+        def build() -> PointDistances:
             X, index = unpacked(model["points"]), model["landmarks"]
-            X = X if index is None else place_of(X).take(X, index)
-            return Points(X, Metric(**model["metric"]), dtype, place)
+            X = X if index is None else device_of(X).take(X, index)
+            return PointDistances(X, Metric(**model["metric"]), dtype, device)
 
-        return self._cached("anchors", place, build)
+        return self._cached("anchors", device, build)

@@ -3,22 +3,22 @@ from typing import Any, Self
 import numpy as np
 
 from gpudr._algorithms.classical.gower import Gower
-from gpudr._algorithms.classical.landmarks import Landmarks, landmarks_at, scale
-from gpudr._algorithms.classical.lost_axes import explained
+from gpudr._algorithms.classical.landmarks import Landmarks, landmarks_at, scale_distances
+from gpudr._algorithms.classical.lost_axes import explain_lost_axes
 from gpudr._algorithms.graph.build import entry_edges, neighbor_graph
 from gpudr._algorithms.graph.geodesics import METHODS, Geodesics, geodesics
 from gpudr._algorithms.isomap import extend, extend_by_landmarks
-from gpudr._algorithms.neighbors.base import Finder
-from gpudr._algorithms.neighbors.brute import Rows
-from gpudr._algorithms.neighbors.precomputed import Stored
-from gpudr._algorithms.neighbors.select import finder, finder_among
-from gpudr._algorithms.pairwise.input import read_given, with_order
+from gpudr._algorithms.neighbors.base import NeighborSearch
+from gpudr._algorithms.neighbors.brute import MatrixSearch
+from gpudr._algorithms.neighbors.precomputed import SparseGraphSearch
+from gpudr._algorithms.neighbors.select import search_among, select_search
+from gpudr._algorithms.pairwise.input import read_distance_input, with_order
 from gpudr._algorithms.pairwise.precomputed import check_new_rows
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
 from gpudr._estimators.base import cache_key, packed, unpacked
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import Input, read
 from gpudr._runtime.parameters import check_choice, check_integer, check_real, generator
@@ -137,7 +137,7 @@ class Isomap(ProximityEstimator):
         self._check_parameters()
         params = with_order(self.metric, self.p, self.metric_params)
         data = read(X, graph=self.metric == "precomputed")
-        given = read_given(data, self.metric, params, sparse=True)
+        given = read_distance_input(data, self.metric, params, sparse=True)
         n, rng = given.n, generator(self.random_state)
         is_graph = given.metric is None and data.sparse
         every_edge = self.n_neighbors is None and self.radius is None
@@ -154,31 +154,31 @@ class Isomap(ProximityEstimator):
             "radius": np.inf if every_edge else self.radius,
             "disconnected": self.disconnected,
         }
-        with self._job(data, n * n * (100 + given.pair_cost)) as place:
+        with self._job(data, n * n * (100 + given.pair_cost)) as device:
             if is_graph:
-                search: Finder = _stored(
+                search: NeighborSearch = _stored(
                     check_new_rows(data, sparse=True), self.n_neighbors, own=True
                 )
                 model: dict[str, Any] = {"metric": None, "points": None}
                 cache: dict[Any, Any] = {}
             else:
-                source, model, cache = self._source(given, place)
+                source, model, cache = self._source(given, device)
                 cache.pop("table", None)
-                search = finder_among(source)
+                search = search_among(source)
             graph = neighbor_graph(search, dtype=data.dtype, **rule)
             search.forget()
-            paths = geodesics(graph, self.path_method, count or n, place)
-            scaling, landmarks = scale(paths, self.n_components, count, None, rng)
-            scaling = explained(scaling, paths, given.points)
+            paths = geodesics(graph, self.path_method, count or n, device)
+            scaling, landmarks = scale_distances(paths, self.n_components, count, None, rng)
+            scaling = explain_lost_axes(scaling, paths, given.points)
             if landmarks:
-                cache[cache_key("landmarks", place)] = landmarks
+                cache[cache_key("landmarks", device)] = landmarks
             elif self.path_method == "auto":
-                cache[cache_key("paths", place)] = paths
+                cache[cache_key("paths", device)] = paths
             model |= {"graph": packed(graph), "rule": rule, "gower": scaling.gower.state()}
             model["landmarks"] = landmarks.index if landmarks else None
             eigenvalues = data.restore(scaling.eigenvalues)
             self._commit_embedding(
-                X, given, place, scaling.embedding, model, cache, eigenvalues_=eigenvalues
+                X, given, device, scaling.embedding, model, cache, eigenvalues_=eigenvalues
             )
         return self
 
@@ -190,22 +190,22 @@ class Isomap(ProximityEstimator):
         """
         data = self._read_new_rows(X, sparse=True)
         model, m = self._model, data.shape[0]
-        with self._job(data, m * self._n * (100 + data.shape[1] * bool(model["metric"]))) as place:
+        with self._job(data, m * self._n * (100 + data.shape[1] * bool(model["metric"]))) as device:
             if model["metric"]:
-                crossing = self._crossing(data, self._points(place), place)
-                search: Finder = finder(crossing.new, crossing.cloud)
+                crossing = self._crossing(data, self._points(device), device)
+                search: NeighborSearch = select_search(crossing.new, crossing.cloud)
             elif data.sparse:
                 search = _stored(data, model["rule"]["k"], own=False)
             else:
-                search = Rows(self._crossing(data, None, place), m)
+                search = MatrixSearch(self._crossing(data, None, device), m)
             seeds = entry_edges(search, dtype=np.dtype(model["dtype"]), **model["rule"])
-            gower = Gower.from_state(model["gower"], place)
+            gower = Gower.from_state(model["gower"], device)
             seeds = seeds.astype(np.float64) if gower.in_float64 else seeds
             if model["landmarks"] is None:
                 return self._output(
-                    data, extend(self._paths(place, gower.in_float64), seeds, gower)
+                    data, extend(self._paths(device, gower.in_float64), seeds, gower)
                 )
-            return self._output(data, extend_by_landmarks(self._landmarks(place), seeds, gower))
+            return self._output(data, extend_by_landmarks(self._landmarks(device), seeds, gower))
 
     def reconstruction_error(self) -> float:
         """``|K(D) - K(D_fit)| / n``, as in scikit-learn. With landmarks, over those alone."""
@@ -225,27 +225,27 @@ class Isomap(ProximityEstimator):
     @public_call
     def _measure(self, measure: Any) -> Any:
         # The geodesics of a small graph are at hand, and threads would only cost.
-        with self._job(self._kind, self._n**2 * (100 if self._n > 700 else 4)) as place:
+        with self._job(self._kind, self._n**2 * (100 if self._n > 700 else 4)) as device:
             Y, index = self._model["embedding"], self._model["landmarks"]
-            source: Distances = (
-                self._paths(place) if index is None else self._landmarks(place).table()
+            source: DistanceSource = (
+                self._paths(device) if index is None else self._landmarks(device).table()
             )
             with source:
                 return measure(source, Y if index is None else Y[index])
 
-    def _paths(self, place: Place, in_float64: bool = False) -> Geodesics:
+    def _paths(self, device: Device, in_float64: bool = False) -> Geodesics:
         def build() -> Geodesics:
-            return geodesics(self._graph(in_float64), "auto", self._n, place)
+            return geodesics(self._graph(in_float64), "auto", self._n, device)
 
-        return self._cached("float64 paths" if in_float64 else "paths", place, build)
+        return self._cached("float64 paths" if in_float64 else "paths", device, build)
 
-    def _landmarks(self, place: Place) -> Landmarks:
+    def _landmarks(self, device: Device) -> Landmarks:
         def build() -> Landmarks:
-            graph = self._graph(Gower.from_state(self._model["gower"], place).in_float64)
+            graph = self._graph(Gower.from_state(self._model["gower"], device).in_float64)
             index = self._model["landmarks"]
-            return landmarks_at(geodesics(graph, "auto", len(index), place), index)
+            return landmarks_at(geodesics(graph, "auto", len(index), device), index)
 
-        return self._cached("landmarks", place, build)
+        return self._cached("landmarks", device, build)
 
     def _graph(self, in_float64: bool) -> Array:
         graph = unpacked(self._model["graph"])
@@ -257,8 +257,8 @@ class Isomap(ProximityEstimator):
         return tags
 
 
-def _stored(data: Input, k: int | None, own: bool) -> Finder:
-    search = Stored(data.values, own)
+def _stored(data: Input, k: int | None, own: bool) -> NeighborSearch:
+    search = SparseGraphSearch(data.values, own)
     if k is not None:
         search.require_neighbors(k)
     return search

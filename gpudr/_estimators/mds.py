@@ -6,14 +6,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gpudr._algorithms.classical.scaling import require_embedding
-from gpudr._algorithms.pairwise.input import read_given
-from gpudr._algorithms.stress.dissimilarities import Targets
-from gpudr._algorithms.stress.fit import minimise
+from gpudr._algorithms.pairwise.input import read_distance_input
+from gpudr._algorithms.stress.dissimilarities import Dissimilarities
+from gpudr._algorithms.stress.fit import minimize_stress
 from gpudr._algorithms.stress.ordinal import TIES, require_ordinal
-from gpudr._algorithms.stress.out_of_sample import placed
+from gpudr._algorithms.stress.out_of_sample import embed_new_points
 from gpudr._algorithms.stress.solvers import SOLVERS
 from gpudr._estimators.proximity import ProximityEstimator
-from gpudr._runtime.blocks import stack
+from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import read, read_dense
@@ -138,22 +138,22 @@ class MDS(ProximityEstimator):
         each pair, in any form that a precomputed matrix may take; zero means missing.
         """
         self._check_parameters()
-        given = read_given(X, self.metric, self.metric_params)
+        given = read_distance_input(X, self.metric, self.metric_params)
         data = given.data
         if not self.metric_mds:
             require_ordinal(given.n)
         normalized = (
             not self.metric_mds if self.normalized_stress == "auto" else self.normalized_stress
         )
-        with self._job(data, given.n**2 * (300 + given.pair_cost)) as place:
-            source, model, cache = self._source(given, place, missing=True)
-            targets = Targets(
+        with self._job(data, given.n**2 * (300 + given.pair_cost)) as device:
+            source, model, cache = self._source(given, device, missing=True)
+            targets = Dissimilarities(
                 source,
-                given.weights(weights, place),
+                given.weights(weights, device),
                 sammon=self.weighting == "sammon",
                 wide=not self.metric_mds,  # or the rounding of sums would break ties
             )
-            solution = minimise(
+            solution = minimize_stress(
                 targets,
                 self.n_components,
                 self._starts(given.n, init, targets.extent * targets.unit),
@@ -173,7 +173,7 @@ class MDS(ProximityEstimator):
             self._commit_embedding(
                 X,
                 given,
-                place,
+                device,
                 solution.embedding,
                 model | {"placing": solution.placing},
                 cache,
@@ -198,7 +198,7 @@ class MDS(ProximityEstimator):
             warn(
                 f"Explicit initial positions passed: performing one start instead of {self.n_init}."
             )
-        return [HOST.put(start.values, np.float64)]
+        return [HOST.asarray(start.values, np.float64)]
 
     def fit_transform(self, X: Any, y: Any = None, init: Any = None, weights: Any = None) -> Array:
         """Fit, and return `embedding_`."""
@@ -214,17 +214,19 @@ class MDS(ProximityEstimator):
         """
         data, model = self._read_new_rows(X, missing=True), self._model
         shape = data.shape[0], self._n_features_out
-        with self._job(data, shape[0] * self._n * 500) as place:
-            crossing = self._crossing(data, model["metric"] and self._points(place), place)
-            Y = place.put(model["embedding"])
+        with self._job(data, shape[0] * self._n * 500) as device:
+            crossing = self._crossing(data, model["metric"] and self._points(device), device)
+            Y = device.asarray(model["embedding"])
 
             def block(rows: slice) -> Array:
-                return placed(crossing.rows(rows), Y, place, **model["placing"])
+                return embed_new_points(crossing.rows(rows), Y, device, **model["placing"])
 
             # The moments of the map's points, and each new point's Hessians.
-            require_embedding(self._n, shape[1], 3 * shape[1], place)
-            length = block_length(place, 32 * (self._n + 2 * shape[1] ** 2), 1 << 21)
-            return self._output(data, stack(block, shape, np.float64, length, place, "transform"))
+            require_embedding(self._n, shape[1], 3 * shape[1], device)
+            length = block_length(device, 32 * (self._n + 2 * shape[1] ** 2), 1 << 21)
+            return self._output(
+                data, stack_blocks(block, shape, np.float64, length, device, "transform")
+            )
 
     @property
     def dissimilarity_matrix_(self) -> Array:

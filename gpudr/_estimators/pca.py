@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 
 from gpudr._algorithms.pca import incremental
-from gpudr._algorithms.pca.centering import Shifted, place_for
+from gpudr._algorithms.pca.centering import ShiftedData, device_for
 from gpudr._algorithms.pca.graded import finest
-from gpudr._algorithms.pca.probabilistic import Gaussian
+from gpudr._algorithms.pca.probabilistic import ProbabilisticPCA
 from gpudr._algorithms.pca.projection import origin_of, project
-from gpudr._algorithms.pca.result import Axes, kept_components
-from gpudr._algorithms.pca.solvers import principal_axes, summarize, work
+from gpudr._algorithms.pca.result import PrincipalAxes, kept_components
+from gpudr._algorithms.pca.solvers import pca_work, principal_axes, summarize
 from gpudr._estimators.base import Estimator
 from gpudr._runtime.dask.arrays import map_rows, reduce_rows
-from gpudr._runtime.devices.device import HOST, Array, Place, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import Input, read, read_points
 from gpudr._runtime.job import job
@@ -146,12 +146,12 @@ class PCA(Estimator):
             self._add_rows(X, data, None, whole=True)
             return self._transform(data) if scoring else None
         k, seed = self._needed_axes(*data.shape), seed_of(self.random_state)
-        with self._job(data, work(data), data.sparse) as place:
-            self._finish(X, data, place, principal_axes(data, k, place, seed))
+        with self._job(data, pca_work(data), data.sparse) as device:
+            self._finish(X, data, device, principal_axes(data, k, device, seed))
             if not scoring:
                 return None
             with np.errstate(over="ignore"):
-                scores = project(data, place=place, checked=True, **self._linear(self.whiten))
+                scores = project(data, device=device, checked=True, **self._linear(self.whiten))
                 return self._output(data, scores)
 
     @public_call
@@ -180,13 +180,15 @@ class PCA(Estimator):
         self._needed_axes(np.inf, d)
         of_rows: Callable[[Input], Any] = partial(summarize, backend=self.backend)
         added = reduce_rows(data, of_rows, incremental.merge) if data.lazy else of_rows(data)
-        with self._job(data, 10 * d**3) as place:
+        with self._job(data, 10 * d**3) as device:
             summary: Any = incremental.merge(before, added)
             if whole:
                 self._needed_axes(summary.n, d)
-            self._finish(X, data, place, summary.axes(place), **names)
+            self._finish(X, data, device, summary.axes(device), **names)
 
-    def _finish(self, X: Any, data: Input, place: Place, axes: Axes, **names: Any) -> None:
+    def _finish(
+        self, X: Any, data: Input, device: Device, axes: PrincipalAxes, **names: Any
+    ) -> None:
         kept = kept_components(axes, self.n_components, data.dtype)
         mean, error = axes.mean(data.dtype)
         model = {"error": error, "spread": axes.spread, "summary": axes.state}
@@ -197,7 +199,7 @@ class PCA(Estimator):
             self._commit(
                 X,
                 data,
-                place,
+                device,
                 model,
                 {},
                 components_=data.restore(to_host(kept.vectors).T.copy()),
@@ -226,7 +228,7 @@ class PCA(Estimator):
     def _linear(self, whiten: bool) -> dict[str, Any]:
         """The arguments of `project`."""
         linear = {"error": self._model["error"], "spread": self._model["spread"]}
-        linear |= {"mean": HOST.put(self.mean_), "W": _host(self.components_).T}
+        linear |= {"mean": HOST.asarray(self.mean_), "W": _host(self.components_).T}
         linear |= self._model.get("graded", {})
         linear.pop("deviations", None)
         if whiten:
@@ -247,30 +249,30 @@ class PCA(Estimator):
         W = _host(self.components_)
         if self.whiten:
             W = W * self._deviations()[:, None]
-        with self._job(data, data.shape[0] * W.shape[1] * (2 + k / 16)) as place:
-            place = place_for(finest(self._model["spread"]), data.dtype, place)
-            Z = Shifted(data.values, np.zeros(k), 1.0, data.dtype, place)
+        with self._job(data, data.shape[0] * W.shape[1] * (2 + k / 16)) as device:
+            device = device_for(finest(self._model["spread"]), data.dtype, device)
+            Z = ShiftedData(data.values, np.zeros(k), 1.0, data.dtype, device)
             return data.restore(Z.affine(W, self.mean_))
 
     def get_covariance(self) -> Array:
         """The covariance of the probabilistic PCA model, (n_features, n_features)."""
-        return self._square(Gaussian.covariance)
+        return self._square(ProbabilisticPCA.covariance)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance`, or its pseudo-inverse if it is singular."""
-        return self._square(Gaussian.precision)
+        return self._square(ProbabilisticPCA.precision)
 
     @public_call
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under the probabilistic PCA model."""
         data = self._read_new(X)
         data.check_finite()
-        with self._job(data, data.shape[0] * data.shape[1] * (10 + self._n_features_out)) as place:
+        with self._job(data, data.shape[0] * data.shape[1] * (10 + self._n_features_out)) as device:
             linear = self._linear(whiten=False)
             shift = np.zeros_like(linear["mean"]) if data.sparse else linear["mean"]
-            rest = place.put((linear["mean"] - shift) + linear["error"])
-            Z = Shifted(data.values, shift, 1.0, data.dtype, place)
-            return data.restore(self._gaussian(place).log_density(Z, rest, linear.get("tail")))
+            rest = device.asarray((linear["mean"] - shift) + linear["error"])
+            Z = ShiftedData(data.values, shift, 1.0, data.dtype, device)
+            return data.restore(self._gaussian(device).log_density(Z, rest, linear.get("tail")))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -282,16 +284,16 @@ class PCA(Estimator):
         # From singular values, whose squares could leave float32's range.
         return _host(self.singular_values_) / np.sqrt(max(self.n_samples_ - 1, 1))
 
-    def _gaussian(self, place: Place) -> Gaussian:
-        axes = place.put(self._linear(whiten=False)["W"])
-        return Gaussian(axes, self._deviations(), float(self.noise_variance_), place)
+    def _gaussian(self, device: Device) -> ProbabilisticPCA:
+        axes = device.asarray(self._linear(whiten=False)["W"])
+        return ProbabilisticPCA(axes, self._deviations(), float(self.noise_variance_), device)
 
     @public_call
-    def _square(self, matrix: Callable[[Gaussian], Array]) -> Array:
+    def _square(self, matrix: Callable[[ProbabilisticPCA], Array]) -> Array:
         kind, d = self._kind, self.n_features_in_
-        with self._job(kind, 0) as place:
-            require(24 * d * d, place, f"A matrix of {d:,} features", "Use score_samples")
-            return kind.restore(matrix(self._gaussian(place)))
+        with self._job(kind, 0) as device:
+            require(24 * d * d, device, f"A matrix of {d:,} features", "Use score_samples")
+            return kind.restore(matrix(self._gaussian(device)))
 
     @property
     def _n_features_out(self) -> int:
@@ -299,11 +301,13 @@ class PCA(Estimator):
 
 
 def _host(array: Array) -> np.ndarray:
-    return HOST.put(array, np.float64)
+    return HOST.asarray(array, np.float64)
 
 
 @public_call
 def _scores(backend: str | None, linear: dict[str, Any], data: Input) -> Array:
     k = linear["W"].shape[1]
-    with job(backend, data.home, work(data, k), host_bound=data.sparse, dtype=data.dtype) as place:
-        return data.restore(project(data, place=place, **linear))
+    with job(
+        backend, data.device, pca_work(data, k), host_bound=data.sparse, dtype=data.dtype
+    ) as device:
+        return data.restore(project(data, device=device, **linear))

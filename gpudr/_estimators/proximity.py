@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.input import Given
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.metrics import Metric
-from gpudr._algorithms.pairwise.points import Crossing, Points
-from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_table
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
+from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._estimators.base import Estimator, cache_key, packed, unpacked
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.devices.device import Array, Place, place_of, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import Input, read, read_points
 from gpudr._runtime.job import job_at
@@ -23,7 +23,7 @@ def own_copy(data: Input) -> Array:
     """The points as a model keeps them, safe from what the caller does to theirs."""
     if data.sparse:
         return data.values.astype(data.dtype)
-    return data.home.copy(data.values, data.dtype)
+    return data.device.copy(data.values, data.dtype)
 
 
 class ProximityEstimator(Estimator):
@@ -36,25 +36,25 @@ class ProximityEstimator(Estimator):
         return self._output(self.fit(X)._kind, read(self.embedding_).values)
 
     def _source(
-        self, given: Given, place: Place, missing: bool = False
-    ) -> tuple[Distances, dict[str, Any], dict[Any, Any]]:
+        self, given: DistanceInput, device: Device, missing: bool = False
+    ) -> tuple[DistanceSource, dict[str, Any], dict[Any, Any]]:
         """The distances of a fit, with what the model and its cache keep of them."""
         if given.metric is None:
             return (
-                given.source(place, missing),
+                given.source(device, missing),
                 {"metric": None, "points": None},
                 {"table": given.data},
             )
         X = own_copy(given.data)
-        points = Points(X, given.metric, given.data.dtype, place)
+        points = PointDistances(X, given.metric, given.data.dtype, device)
         model = {"metric": dict(vars(given.metric)), "points": packed(X)}
-        return points, model, {cache_key("points", place): points}
+        return points, model, {cache_key("points", device): points}
 
     def _commit_embedding(
         self,
         X: Any,
-        given: Given,
-        place: Place,
+        given: DistanceInput,
+        device: Device,
         Y: Array,
         model: dict[str, Any],
         cache: dict[Any, Any],
@@ -64,13 +64,13 @@ class ProximityEstimator(Estimator):
         model = model | {"embedding": np.array(to_host(Y), np.float64)}
         features = given.data.shape[1] if given.metric else given.n
         public |= {
-            "embedding_": given.data.restore(cast(Y, given.data.dtype, place)),
+            "embedding_": given.data.restore(cast(Y, given.data.dtype, device)),
             "n_features_in_": features,
         }
-        self._commit(X, given.data, place, model, cache, **public)
+        self._commit(X, given.data, device, model, cache, **public)
 
     def _output(self, data: Input, Y: Array) -> Array:
-        return super()._output(data, cast(Y, data.dtype, place_of(Y)))
+        return super()._output(data, cast(Y, data.dtype, device_of(Y)))
 
     @property
     def _n_features_out(self) -> int:
@@ -80,14 +80,14 @@ class ProximityEstimator(Estimator):
     def _n(self) -> int:
         return len(self._model["embedding"])
 
-    def _points(self, place: Place) -> Points:
+    def _points(self, device: Device) -> PointDistances:
         model = self._model
 
-        def build() -> Points:
+        def build() -> PointDistances:
             X, metric = unpacked(model["points"]), Metric(**model["metric"])
-            return Points(X, metric, np.dtype(model["dtype"]), place)
+            return PointDistances(X, metric, np.dtype(model["dtype"]), device)
 
-        return self._cached("points", place, build)
+        return self._cached("points", device, build)
 
     def _read_new_rows(self, X: Any, missing: bool = False, sparse: bool = False) -> Input:
         """New points or, if the fit was precomputed, their distances to the fitted ones."""
@@ -100,14 +100,16 @@ class ProximityEstimator(Estimator):
         self._check_columns(X, data)
         return data
 
-    def _crossing(self, data: Input, points: Points | None, place: Place) -> Crossing:
+    def _crossing(
+        self, data: Input, points: PointDistances | None, device: Device
+    ) -> CrossDistances:
         cloud = points.cloud if points else None
-        return Crossing(data.values, cloud, np.dtype(self._model["dtype"]), place)
+        return CrossDistances(data.values, cloud, np.dtype(self._model["dtype"]), device)
 
-    def _fitted_source(self, place: Place, missing: bool = False) -> Distances:
+    def _fitted_source(self, device: Device, missing: bool = False) -> DistanceSource:
         if self._model["metric"] is not None:
-            return self._points(place)
-        return read_table(self._callers_table(), place, missing=missing)
+            return self._points(device)
+        return read_precomputed(self._callers_table(), device, missing=missing)
 
     def _callers_table(self) -> Input:
         if "table" not in self._cache:
@@ -121,10 +123,10 @@ class ProximityEstimator(Estimator):
         if name not in self._cache:
             size, what = self._n**2 * kind.dtype.itemsize, f"{name} of {self._n:,} points"
             instead = "Compute some rows with gpudr.pairwise_distances or gpudr.shortest_path"
-            require(size, kind.home, what, instead)
+            require(size, kind.device, what, instead)
             # Computed where it will lie, so that it never crosses between host and device.
-            with job_at(kind.home, self._n**2 * 100, getattr(self, "n_jobs", None)) as place:
-                self._cache[name] = kind.restore(source(place).matrix())
+            with job_at(kind.device, self._n**2 * 100, getattr(self, "n_jobs", None)) as device:
+                self._cache[name] = kind.restore(source(device).matrix())
         return self._cache[name]
 
     def _dissimilarities(self) -> Array:
@@ -132,7 +134,9 @@ class ProximityEstimator(Estimator):
             table = self._callers_table()
             if len(table.shape) == 2:
                 return table.values if table.wrap is None else table.restore(table.values)
-        return self._square("dissimilarity_matrix_", lambda place: self._fitted_source(place, True))
+        return self._square(
+            "dissimilarity_matrix_", lambda device: self._fitted_source(device, True)
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,15 +9,15 @@ from gpudr._kernels.jit.forms import (
     VECTORS,
     add_product,
     cpu_kernel,
-    form,
     load_vectors,
     prefetch,
     readonly,
+    select_form,
     shared,
     store,
 )
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import HOST, Array, Place, dtype_of
+from gpudr._runtime.devices.device import HOST, Array, Device, dtype_of
 from gpudr._runtime.memory import block_length
 
 _COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
@@ -31,14 +31,14 @@ def squared(distance: Any, shift: Any) -> Any:
 
 def padded_width(width: int, n: int) -> int:
     """The number of vectors that the product takes, on whatever backend a worker may have."""
-    return -(-width // VECTORS) * VECTORS if form(HOST, n * n) == "cpu" else width
+    return -(-width // VECTORS) * VECTORS if select_form(HOST, n * n) == "cpu" else width
 
 
 def multiply_panel(
-    panel: Array, rows: slice, V: Array, out: Array, shift: float, place: Place
+    panel: Array, rows: slice, V: Array, out: Array, shift: float, device: Device
 ) -> None:
     """Add to `out` what these rows, and their mirror image, give. `V` and `out` are float64."""
-    if form(place, V.shape[0] ** 2) == "cpu":
+    if select_form(device, V.shape[0] ** 2) == "cpu":
         # Both images are summed alike, so the kernel takes whichever lies along memory.
         by_column = panel.flags.f_contiguous and not panel.flags.c_contiguous
         matrix = readonly(panel.T if by_column else panel)
@@ -48,17 +48,17 @@ def multiply_panel(
             _multiply_cpu(matrix, *tile, shift, weight, V.ravel(), out.ravel(), V.shape[1])
         return
     dtype = dtype_of(panel)
-    mine = place.put(V[rows, :], dtype)
-    width = block_length(place, (rows.stop - rows.start) * dtype.itemsize, 1 << 19)
+    mine = device.asarray(V[rows, :], dtype)
+    width = block_length(device, (rows.stop - rows.start) * dtype.itemsize, 1 << 19)
     # At most so many terms are summed in the panel's own precision.
     for columns in (*slices(rows.start, min(max(width, 128), 8192)), rows):
         tile = panel[:, columns]
         # CuPy writes by rows, and would read a tile that lies by columns against the grain.
-        if by_column := lies_by_column(tile, place):
+        if by_column := lies_by_column(tile, device):
             tile = tile.T
-        S = squared.on(place.xp)(tile, shift) if shift else tile * tile
+        S = squared.on(device.xp)(tile, shift) if shift else tile * tile
         S = S.T if by_column else S
-        out[rows, :] += S @ place.put(V[columns, :], dtype)
+        out[rows, :] += S @ device.asarray(V[columns, :], dtype)
         if columns != rows:
             out[columns, :] += S.T @ mine
 

@@ -6,22 +6,24 @@ from gpudr._kernels.jit.forms import (
     VECTORS,
     add_product,
     cpu_kernel,
-    form,
     load_vectors,
     prefetch,
     readonly,
+    select_form,
     store,
 )
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.devices.device import Array, Device
 
 _ROWS = 64  # shifted at a time, into the first-level cache
 _WIDEST = 3 * VECTORS - 1
 
 
-def is_narrow(X: Array, place: Place) -> bool:
+def is_narrow(X: Array, device: Device) -> bool:
     n, d = X.shape
     floats = isinstance(X, np.ndarray) and X.dtype in (np.float32, np.float64)
-    return floats and X.flags.c_contiguous and d <= _WIDEST and form(place, n * d / 8) == "cpu"
+    return (
+        floats and X.flags.c_contiguous and d <= _WIDEST and select_form(device, n * d / 8) == "cpu"
+    )
 
 
 def narrow_scatter(X: np.ndarray, shift: np.ndarray) -> list[np.ndarray]:

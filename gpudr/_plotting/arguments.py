@@ -30,7 +30,7 @@ def read_coordinates(
         raise ValueError(f"X has {n} samples, but {name} has {data.shape[0]}.")
     if columns is None or columns == list(range(len(columns))):
         columns = [f"component {k + 1}" for k in range(data.shape[1])]
-    return HOST.put(data.values, np.float64), list(map(str, columns))
+    return HOST.asarray(data.values, np.float64), list(map(str, columns))
 
 
 def read_embeddings(embeddings: Any) -> list[tuple[Any, Any]]:
@@ -87,4 +87,4 @@ def read_by_dimension(model: Any) -> tuple[np.ndarray, str]:
     data = read(values, "model")
     if len(data.shape) != 1 or not data.shape[0]:
         raise ValueError(f"scree needs a value for each dimension; got shape {data.shape}.")
-    return HOST.put(data.values, np.float64), kind
+    return HOST.asarray(data.values, np.float64), kind

@@ -80,7 +80,7 @@ def read_colors(color: Any, n: int, discrete: bool | None) -> Colors:
 
 
 def _numbers(entries: np.ndarray) -> np.ndarray:
-    return HOST.put(read(entries, "color").values, np.float64)
+    return HOST.asarray(read(entries, "color").values, np.float64)
 
 
 def _natural(name: Any) -> tuple[int, Any]:

@@ -11,8 +11,8 @@ from scipy.optimize import isotonic_regression
 
 from gpudr import metrics
 from gpudr._algorithms.graph.geodesics import geodesics
-from gpudr._algorithms.pairwise.input import Given, read_given, with_order
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input, with_order
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._estimators.base import unpacked
 from gpudr._estimators.isomap import Isomap
 from gpudr._plotting.arguments import read_coordinates
@@ -38,27 +38,27 @@ def figure_of(
 @contextmanager
 def given_distances(
     X: Any, Y: Any, metric: Any, weights: Any, backend: str | None
-) -> Iterator[tuple[Distances, Distances | None, np.ndarray]]:
+) -> Iterator[tuple[DistanceSource, DistanceSource | None, np.ndarray]]:
     """The given distances, their weights, and the embedding."""
     if Y is None:
         points, _ = read_coordinates(X)
         n, kind = len(points), X._kind
-        with job(backend or X.backend, kind.home, n * 1e4) as place:
+        with job(backend or X.backend, kind.device, n * 1e4) as device:
             if isinstance(X, Isomap):
-                source = geodesics(unpacked(X._model["graph"]), "auto", row_count(n), place)
+                source = geodesics(unpacked(X._model["graph"]), "auto", row_count(n), device)
             else:
-                source = X._fitted_source(place, missing=True)
+                source = X._fitted_source(device, missing=True)
             table = X._cache.get("table", kind)
-            yield source, Given(table, None, n).weights(weights, place), points
+            yield source, DistanceInput(table, None, n).weights(weights, device), points
         return
     params = None
     if metric is None:
         metric, params = getattr(Y, "metric", "euclidean"), getattr(Y, "metric_params", None)
         params = with_order(metric, getattr(Y, "p", 2), params)
-    given = read_given(X, metric, params)
+    given = read_distance_input(X, metric, params)
     points, _ = read_coordinates(Y, X, given.n)
-    with job(backend, given.data.home, given.n * 1e3) as place:
-        yield given.source(place, missing=True), given.weights(weights, place), points
+    with job(backend, given.data.device, given.n * 1e3) as device:
+        yield given.source(device, missing=True), given.weights(weights, device), points
 
 
 def monotone_fit(

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.input import Given
-from gpudr._algorithms.pairwise.points import Points
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.input import DistanceInput
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._plotting.colors import Colors
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import place_of, to_host
+from gpudr._runtime.devices.device import device_of, to_host
 from gpudr._runtime.job import job
 
 ON_TOP = 200  # points of each class that are always drawn, and last
@@ -63,14 +63,16 @@ def _one_in_each_cell(points: np.ndarray, order: np.ndarray, cells: int) -> np.n
     return np.r_[holder[holder >= 0], extremes]
 
 
-def restricted(X: Any, given: Given, chosen: np.ndarray, backend: str | None) -> tuple[Any, bool]:
+def restricted(
+    X: Any, given: DistanceInput, chosen: np.ndarray, backend: str | None
+) -> tuple[Any, bool]:
     """`X` for the chosen points alone, and whether pairs are missing."""
     whole = len(chosen) == given.n
-    with job(backend, given.data.home, given.n * len(chosen)) as place:
+    with job(backend, given.data.device, given.n * len(chosen)) as device:
         if given.metric is not None:
             values = given.data.values
-            return X if whole else place_of(values).take(values, chosen), False
-        table = given.source(place, missing=True)
+            return X if whole else device_of(values).take(values, chosen), False
+        table = given.source(device, missing=True)
         return X if whole else _between(table, chosen, chosen), table.missing
 
 
@@ -80,7 +82,7 @@ def row_count(n: int) -> int:
 
 
 def sample_pairs(
-    source: Distances, weights: Distances | None, most: int, rng: np.random.Generator
+    source: DistanceSource, weights: DistanceSource | None, most: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Up to `most` known pairs (i, j), with their given distances and their weights."""
     n = source.n
@@ -88,9 +90,9 @@ def sample_pairs(
     gaps = source.missing or weights is not None
     rows = columns = sample(n, max(2000 if gaps else 700, math.isqrt(2 * most) + 2), rng)
     local = None
-    if isinstance(source, Points) and len(columns) < n:
-        X = place_of(source.X).take(source.X, columns)
-        source = Points(X, source.metric, source.dtype, source.place)
+    if isinstance(source, PointDistances) and len(columns) < n:
+        X = device_of(source.X).take(source.X, columns)
+        source = PointDistances(X, source.metric, source.dtype, source.device)
         local = np.arange(len(columns))
     elif n * (n - 1) // 2 > most and not gaps:
         count = max(row_count(n), 2 * most // len(columns) + 1)
@@ -112,7 +114,7 @@ def sample_pairs(
     return [rows[a], columns[b], given[a, b].astype(np.float64), w]
 
 
-def _between(source: Distances, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _between(source: DistanceSource, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The distances between some points, a few whole rows at a time."""
     blocks = (source.rows(rows[part]) for part in slices(len(rows), source.height))
-    return np.concatenate([to_host(source.place.take(block, columns, axis=1)) for block in blocks])
+    return np.concatenate([to_host(source.device.take(block, columns, axis=1)) for block in blocks])

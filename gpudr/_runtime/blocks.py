@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from gpudr._runtime.devices.device import Place
+from gpudr._runtime.devices.device import Device
 from gpudr._runtime.job import Job, current_job, progress
 from gpudr._runtime.threads import blas_threads
 
@@ -18,28 +18,28 @@ def slices(stop: int, length: int, start: int = 0) -> list[slice]:
     return [slice(at, min(at + length, stop)) for at in range(start, stop, length)]
 
 
-def threads_at(place: Place) -> int:
+def threads_at(device: Device) -> int:
     state = current_job.get()
-    return state.threads if state and state.pool and place.is_host else 1
+    return state.threads if state and state.pool and device.is_host else 1
 
 
-def even_length(n: int, longest: int, place: Place) -> int:
+def even_length(n: int, longest: int, device: Device) -> int:
     """A length that cuts `n` into equal blocks, two for each thread or a multiple of that."""
-    turn = 2 * threads_at(place) if n > 256 and threads_at(place) > 1 else 1
+    turn = 2 * threads_at(device) if n > 256 and threads_at(device) > 1 else 1
     return -(-n // (turn * -(-n // (longest * turn))))
 
 
-def dealt(count: int, share: int, shares: int) -> list[int]:
+def deal_blocks(count: int, share: int, shares: int) -> list[int]:
     """One share of `count` blocks, dealt back and forth from the end, where rows are longest."""
     turns = (share, 2 * shares - 1 - share)
     return sorted(at for turn in turns for at in range(count - 1 - turn, -1, -2 * shares))
 
 
-def fold(
+def accumulate(
     step: Callable[[T, Block], Any],
     blocks: Sequence[Block],
     start: Callable[[], T],
-    place: Place,
+    device: Device,
     stage: str,
     growth: float = 1,
 ) -> list[T]:
@@ -52,13 +52,13 @@ def fold(
         step(only := start(), blocks[0])
         return [only]
     state = current_job.get()
-    shares = max(1, min(threads_at(place), len(blocks)))
+    shares = max(1, min(threads_at(device), len(blocks)))
     stop = threading.Event()
 
     def run(share: int, report: Callable[[float], None] = lambda done: None) -> T:
         try:
             total = start()
-            for position in dealt(len(blocks), share, shares):
+            for position in deal_blocks(len(blocks), share, shares):
                 if stop.is_set():
                     break
                 step(total, blocks[position])
@@ -84,8 +84,8 @@ def fold(
             wait(others)
 
 
-def each(
-    function: Callable[[Block], T], blocks: Sequence[Block], place: Place, stage: str
+def map_blocks(
+    function: Callable[[Block], T], blocks: Sequence[Block], device: Device, stage: str
 ) -> list[T]:
     """``[function(block) for block in blocks]``, on the job's threads."""
     results: list[Any] = [None] * len(blocks)
@@ -93,24 +93,24 @@ def each(
     def step(_: None, position: int) -> None:
         results[position] = function(blocks[position])
 
-    fold(step, range(len(blocks)), lambda: None, place, stage)
+    accumulate(step, range(len(blocks)), lambda: None, device, stage)
     return results
 
 
-def stack(
+def stack_blocks(
     function: Callable[[slice], Any],
     shape: tuple[int, ...],
     dtype: Any,
     length: int,
-    place: Place,
+    device: Device,
     stage: str,
 ) -> Any:
     """The array whose rows `block` are ``function(block)``."""
-    out = place.empty(shape, dtype)
+    out = device.empty(shape, dtype)
 
     def fill(block: slice) -> None:
         values = function(block)
-        out[block, ...] = values if place.is_host else place.put(values, dtype)
+        out[block, ...] = values if device.is_host else device.asarray(values, dtype)
 
-    each(fill, slices(shape[0], length), place, stage)
+    map_blocks(fill, slices(shape[0], length), device, stage)
     return out

@@ -14,9 +14,9 @@ import numpy as np
 
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices import gpu
-from gpudr._runtime.devices.device import HOST, Place
+from gpudr._runtime.devices.device import HOST, Device
 from gpudr._runtime.devices.precision import full_precision
-from gpudr._runtime.devices.select import choose_place
+from gpudr._runtime.devices.select import select_device
 from gpudr._runtime.memory import MemoryLimitError
 from gpudr._runtime.threads import blas_threads, check_n_jobs, thread_count
 
@@ -38,31 +38,31 @@ current_job: ContextVar[Job | None] = ContextVar("gpudr_job", default=None)
 
 def job(
     backend: str | None,
-    home: Place,
+    input_device: Device,
     work: float,
     n_jobs: int | None = None,
     *,
     host_bound: bool = False,
     dtype: np.dtype | None = None,
-) -> AbstractContextManager[Place]:
-    """Run about `work` operations on input that is at `home`; yields the place to compute.
+) -> AbstractContextManager[Device]:
+    """Run about `work` operations on input that is at `input_device`; yields the place to compute.
 
     "auto" leaves host input where it is if most of the work is bound to the host.
     """
-    place = choose_place(backend, home, 0 if host_bound else work, dtype)
-    return job_at(place, work, n_jobs, home)
+    device = select_device(backend, input_device, 0 if host_bound else work, dtype)
+    return job_at(device, work, n_jobs, input_device)
 
 
 @contextmanager
 def job_at(
-    place: Place, work: float, n_jobs: int | None = None, home: Place = HOST
-) -> Iterator[Place]:
+    device: Device, work: float, n_jobs: int | None = None, input_device: Device = HOST
+) -> Iterator[Device]:
     check_n_jobs(n_jobs)
     with ExitStack() as stack:
-        if place.is_gpu:
-            stack.enter_context(_on_gpu(place))
-        elif home.is_gpu:
-            stack.enter_context(home.current())
+        if device.is_gpu:
+            stack.enter_context(_on_gpu(device))
+        elif input_device.is_gpu:
+            stack.enter_context(input_device.current())
         if current_job.get() is None:
             state = Job()
             if work > THREADED_WORK / 4:
@@ -73,7 +73,7 @@ def job_at(
                 state.threads = thread_count(n_jobs)
                 state.pool = stack.enter_context(ThreadPoolExecutor(state.threads, "gpudr"))
             stack.callback(current_job.reset, current_job.set(state))
-        yield place
+        yield device
 
 
 def threaded_blas() -> AbstractContextManager[None]:
@@ -83,11 +83,11 @@ def threaded_blas() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _on_gpu(place: Place) -> Iterator[None]:
+def _on_gpu(device: Device) -> Iterator[None]:
     import cupy
     import cupyx
 
-    with place.current(), cupyx.errstate(linalg="raise"), full_precision():
+    with device.current(), cupyx.errstate(linalg="raise"), full_precision():
         pool = cupy.get_default_memory_pool()
         cached = pool.free_bytes()
         try:

@@ -4,7 +4,7 @@ import sys
 
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices import gpu
-from gpudr._runtime.devices.device import Place
+from gpudr._runtime.devices.device import Device
 from gpudr._runtime.host_memory import free_host
 
 _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
@@ -14,40 +14,40 @@ class MemoryLimitError(MemoryError):
     """A job that is too large, with what to do about it."""
 
 
-def memory_limit(place: Place) -> int:
-    return setting("memory_limit") or (_free_gpu(place) if place.is_gpu else free_host()) // 2
+def memory_limit(device: Device) -> int:
+    return setting("memory_limit") or (_free_gpu(device) if device.is_gpu else free_host()) // 2
 
 
-def fits(size: float, place: Place) -> bool:
+def fits(size: float, device: Device) -> bool:
     if size <= _TRIVIAL and setting("memory_limit") is None:
         return True
-    return size <= memory_limit(place)
+    return size <= memory_limit(device)
 
 
-def require(size: float, place: Place, job: str, alternatives: str) -> None:
+def require(size: float, device: Device, job: str, alternatives: str) -> None:
     """Refuse a job that needs more than the limit, before it starts."""
-    if not fits(size, place):
+    if not fits(size, device):
         raise MemoryLimitError(
-            f"{job} needs {_text(size)}, and memory_limit allows {_text(memory_limit(place))}. "
+            f"{job} needs {_text(size)}, and memory_limit allows {_text(memory_limit(device))}. "
             f"{alternatives}, or raise the limit with gpudr.set_config(memory_limit=...)."
         )
 
 
-def require_if_large(size: float, place: Place, job: str, alternatives: str) -> None:
+def require_if_large(size: float, device: Device, job: str, alternatives: str) -> None:
     """For what no block size can avoid: a small limit is meant to shrink blocks, not to refuse."""
     if size > 4 * _TRIVIAL:
-        require(size, place, job, alternatives)
+        require(size, device, job, alternatives)
 
 
-def block_length(place: Place, unit_bytes: float, host_bytes: int = 1 << 22) -> int:
+def block_length(device: Device, unit_bytes: float, host_bytes: int = 1 << 22) -> int:
     """How many rows of `unit_bytes` make a block.
 
     A CPU wants blocks of `host_bytes`, which stay in a cache; a GPU wants few, large launches.
     Either way a block's temporaries must fit the limit together.
     """
-    if place.is_gpu:
+    if device.is_gpu:
         # A power of two, so that rounding does not drift with the memory that is free.
-        size = 1 << min(30, max(0, memory_limit(place).bit_length() - 5))
+        size = 1 << min(30, max(0, memory_limit(device).bit_length() - 5))
     else:
         size = min(host_bytes, (setting("memory_limit") or sys.maxsize) // 16)
     return max(1, int(size // max(unit_bytes, 1)))
@@ -60,6 +60,6 @@ def _text(size: float) -> str:
     return f"{size:.0f} bytes"
 
 
-def _free_gpu(place: Place) -> int:
-    with place.current():
+def _free_gpu(device: Device) -> int:
+    with device.current():
         return gpu.free_bytes()

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from gpudr._runtime.blocks import fold
+from gpudr._runtime.blocks import accumulate
 from gpudr._runtime.config import config_context, setting
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.memory import fits
 from gpudr._runtime.warn import warn
 
@@ -29,7 +29,7 @@ def fold_panels(
         if recipe is None:
             stays_local("A precomputed, weighted or Floyd-Warshall table")
     if source.on_workers:
-        return source.place.put(source.on_workers.fold(step, shape, args, stage, reuse))
+        return source.device.asarray(source.on_workers.fold(step, shape, args, stage, reuse))
     if reuse:
         source.keep_all()
     return fold_here(source, source.panels(), step, shape, args, stage)
@@ -57,12 +57,12 @@ def fold_here(
     stage: str,
 ) -> Array:
     # CuPy's pool can reuse a block for a smaller panel, but not for a larger one.
-    falling = source.place.is_gpu
-    totals = fold(
+    falling = source.device.is_gpu
+    totals = accumulate(
         lambda out, rows: step(source.panel(rows), rows, out, *args),
         panels[::-1] if falling else panels,
-        lambda: source.place.zeros(shape),
-        source.place,
+        lambda: source.device.zeros(shape),
+        source.device,
         stage,
         growth=0.5 if falling else 2,
     )
@@ -71,20 +71,20 @@ def fold_here(
     return totals[0]
 
 
-class Store:
+class BlockCache:
     """Blocks in one allocation, which the system backs with large pages: far fewer faults."""
 
-    def __init__(self, buffer: Array, place: Place) -> None:
-        self.buffer, self.place, self.used = buffer, place, 0
+    def __init__(self, buffer: Array, device: Device) -> None:
+        self.buffer, self.device, self.used = buffer, device, 0
         self.blocks: dict[Hashable, Array] = {}
         self.lock = threading.Lock()
 
     @classmethod
-    def if_it_fits(cls, entries: float, dtype: Any, place: Place) -> "Store | None":
+    def if_it_fits(cls, entries: float, dtype: Any, device: Device) -> "BlockCache | None":
         # A fifth of the limit is left for the blocks and vectors of a pass.
-        if not fits(1.25 * entries * dtype.itemsize, place):
+        if not fits(1.25 * entries * dtype.itemsize, device):
             return None
-        return cls(place.empty(math.ceil(entries), dtype), place)
+        return cls(device.empty(math.ceil(entries), dtype), device)
 
     def get(self, key: Hashable, compute: Callable[[], Array], transposed: bool) -> Array:
         if key not in self.blocks:
@@ -95,7 +95,7 @@ class Store:
                 stop = self.used = start + math.prod(shape)
             if stop > self.buffer.shape[0]:
                 return block
-            copy = self.place.xp.reshape(self.buffer[start:stop], shape)
+            copy = self.device.xp.reshape(self.buffer[start:stop], shape)
             copy[...] = block.T if transposed else block
             self.blocks[key] = copy.T if transposed else copy
         return self.blocks[key]

@@ -18,9 +18,9 @@ from gpudr._kernels.neighbors import top_k
 from gpudr._kernels.paths import gpu
 from gpudr._kernels.paths import top_k as routes
 from gpudr._kernels.paths.contraction import contract
-from gpudr._kernels.paths.sources import Seeds
+from gpudr._kernels.paths.sources import Sources
 from gpudr._kernels.stress import panel as stress
-from gpudr._runtime.devices.device import HOST, place_of, to_host
+from gpudr._runtime.devices.device import HOST, device_of, to_host
 
 DTYPES = ["float32", "float64"]
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
@@ -33,7 +33,7 @@ class Argument(NamedTuple):
 
     @classmethod
     def of(cls, value):
-        if place_of(value).is_gpu:
+        if device_of(value).is_gpu:
             return cls(value.dtype.name, value.ndim, value.flags.c_contiguous)
         assert isinstance(value, np.generic), "CuPy would cut a Python scalar to 32 bits"
         return cls(value.dtype.name)
@@ -80,47 +80,49 @@ def neighbors(X, k):
     return graph.maximum(graph.T)
 
 
-def solver(place, graph, hierarchy):
+def solver(device, graph, hierarchy):
     """An engine, and the graph in its numbering."""
     if not hierarchy:
-        return gpu.GpuRelaxation(graph, place), graph
+        return gpu.GpuRelaxation(graph, device), graph
     built = contract(graph)
-    return gpu.GpuSweeps(built, place), routes._renumbered(graph, built.order)
+    return gpu.GpuPhast(built, device), routes._renumbered(graph, built.order)
 
 
-def check_paths(place, graph, dtype, hierarchy, starts, count=None):
+def check_paths(device, graph, dtype, hierarchy, starts, count=None):
     """Each row of `starts` holds the vertices from which one lane sets out."""
-    solve, graph = solver(place, graph.astype(dtype), hierarchy)
+    solve, graph = solver(device, graph.astype(dtype), hierarchy)
     n, (lanes, width) = graph.shape[0], starts.shape
     lead = np.random.default_rng(1).random(starts.shape).astype(dtype) * (width > 1)
-    seeds = Seeds(width * np.arange(lanes + 1), starts.ravel(), lead.ravel())
+    seeds = Sources(width * np.arange(lanes + 1), starts.ravel(), lead.ravel())
     result = to_host(solve(seeds, count or n))
     expected = dijkstra(graph, indices=starts.ravel()).reshape(lanes, width, n) + lead[..., None]
     assert result.dtype == dtype
     assert_allclose(result, expected.min(axis=1)[:, :count], rtol=TOLERANCE[dtype])
 
 
-def check_stress(place, dtype, k, n, rows, weighted, whole_rows=False):
+def check_stress(device, dtype, k, n, rows, weighted, whole_rows=False):
     rng = np.random.default_rng(0)
     Y, tables = rng.normal(size=(k, n)), rng.random((2, n, n))
     Y[:, rows.stop - 1] = Y[:, 0]  # coincident points
     tables[1] *= tables[1] > 0.3
     tables = (np.tril(tables, -1) + np.tril(tables, -1).mT).astype(dtype)
     results = []
-    for where, kind in ((place, dtype), (HOST, "float64")):
-        panel = where.put(tables, kind)[:, rows, : n if whole_rows else rows.stop]
+    for where, kind in ((device, dtype), (HOST, "float64")):
+        panel = where.asarray(tables, kind)[:, rows, : n if whole_rows else rows.stop]
         out, weights = where.full((k + 2, n), 1.0), panel[1] if weighted else None
-        stress.stress_panel(panel[0], weights, rows, where.put(Y.astype(dtype), kind), out, where)
+        stress.stress_panel(
+            panel[0], weights, rows, where.asarray(Y.astype(dtype), kind), out, where
+        )
         results.append(to_host(out))
     assert_close(results[0][:-1], results[1][:-1], TOLERANCE[dtype])
     # The forms share this sum among the points in different ways.
     assert_allclose(results[0][-1].sum(), results[1][-1].sum(), rtol=TOLERANCE[dtype])
 
 
-def check_selection(place, dtype, n, count, side):
+def check_selection(device, dtype, n, count, side):
     values = squareform(pdist(np.random.default_rng(0).integers(0, 9, (n, 2)))).astype(dtype)
     values[3, 2:] = values[2:, 3] = np.inf
-    best, table = top_k.Smallest(n, count, dtype, place, n * n), place.put(values)
+    best, table = top_k.TopK(n, count, dtype, device, n * n), device.asarray(values)
     blocks = [slice(start, min(start + side, n)) for start in range(0, n, side)]
     for position, rows in enumerate(blocks):
         for columns in blocks[: position + 1]:
@@ -143,11 +145,11 @@ FOLDS = {
 }
 
 
-def check_fold(place, dtype, kind, d, rows, columns):
+def check_fold(device, dtype, kind, d, rows, columns):
     points = np.random.default_rng(0).integers(-4, 5, (d, 19)).astype(dtype) / 3
-    there = place.put(points)
+    there = device.asarray(points)
     p = 5 if kind == dense.WHOLE_POWERS else 1.5
-    result = dense.fold_pairs(kind, there[:, rows], there[:, columns], p, dtype, place, 1)
+    result = dense.coordinate_sums(kind, there[:, rows], there[:, columns], p, dtype, device, 1)
     assert result.dtype == dtype
     expected = FOLDS[kind](points[:, rows, None], points[:, None, columns])
     assert_close(result, expected, TOLERANCE[dtype])

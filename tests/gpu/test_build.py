@@ -32,16 +32,16 @@ def all_kernels():
     return {kernel for kernel in found if type(kernel) is forms.GpuKernel}
 
 
-def launches(place, dtype):
+def launches(device, dtype):
     """What the wrappers pass, with each layout in which their callers can hand them arrays."""
     with recorded_launches() as recorded:
         for hierarchy in (False, True):
-            check_paths(place, chain(np.ones(2)), dtype, hierarchy, np.array([[0]]))
+            check_paths(device, chain(np.ones(2)), dtype, hierarchy, np.array([[0]]))
         for whole_rows in (False, True):
-            check_stress(place, dtype, 2, 5, slice(1, 3), True, whole_rows)
-        check_selection(place, dtype, 6, 2, 3)
+            check_stress(device, dtype, 2, 5, slice(1, 3), True, whole_rows)
+        check_selection(device, dtype, 6, 2, 3)
         for columns in (slice(None), slice(1, 3)):
-            check_fold(place, dtype, dense.SQUARES, 2, columns, columns)
+            check_fold(device, dtype, dense.SQUARES, 2, columns, columns)
     return sorted(recorded, key=lambda launch: (launch.name, str(launch.arguments)))
 
 
@@ -84,14 +84,14 @@ def build(translations, architecture):
     return cubin, list(map(int, re.findall(r"Used (\d+) registers", log.getvalue())))
 
 
-def test_every_kernel_is_launched_by_these_tests(place):
-    assert {launch.kernel for launch in launches(place, "float32")} == all_kernels()
+def test_every_kernel_is_launched_by_these_tests(device):
+    assert {launch.kernel for launch in launches(device, "float32")} == all_kernels()
 
 
 @pytest.mark.parametrize("card", ARCHITECTURES)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_every_kernel_compiles(place, dtype, card):
-    recorded = launches(place, dtype)
+def test_every_kernel_compiles(device, dtype, card):
+    recorded = launches(device, dtype)
     translations = [translate(launch, small) for launch in recorded for small in (True, False)]
     cubin, registers = build(translations, ARCHITECTURES[card])
     assert cubin.startswith(b"\x7fELF")
@@ -101,8 +101,8 @@ def test_every_kernel_compiles(place, dtype, card):
 
 
 @pytest.mark.parametrize(("dtype", "other"), [("float64", "float"), ("float32", "double")])
-def test_kernels_compute_in_the_precision_of_their_data(place, dtype, other):
-    for launch in launches(place, dtype):
+def test_kernels_compute_in_the_precision_of_their_data(device, dtype, other):
+    for launch in launches(device, dtype):
         assert {a.dtype for a in launch.arguments if a.dtype in DTYPES} == {dtype}
         code = translate(launch, True).code
         assert not re.findall(rf".*\b{other}\b.*", code), launch.name

@@ -11,7 +11,7 @@ from support import METHODS, assert_close, cloud, make, table
 import gpudr
 from gpudr._runtime.devices import gpu as runtime
 from gpudr._runtime.devices import select
-from gpudr._runtime.devices.device import place_of, to_host
+from gpudr._runtime.devices.device import device_of, to_host
 from gpudr._runtime.memory import memory_limit
 
 MB = 1 << 20
@@ -96,9 +96,9 @@ def test_auto_weighs_the_cards_float64(cupy, monkeypatch, card, threads, work, f
     assert lanes > 0 < ratio
     monkeypatch.setattr(runtime, "float64_speed", lambda: card)
     monkeypatch.setattr(select, "thread_count", lambda _: threads)
-    host = place_of(np.zeros(1))
-    assert select.choose_place("auto", host, work, np.dtype("float32")).is_gpu
-    assert select.choose_place("auto", host, work, np.dtype("float64")).is_gpu == float64_goes
+    host = device_of(np.zeros(1))
+    assert select.select_device("auto", host, work, np.dtype("float32")).is_gpu
+    assert select.select_device("auto", host, work, np.dtype("float64")).is_gpu == float64_goes
 
 
 @pytest.mark.usefixtures("eager")
@@ -174,7 +174,7 @@ def test_a_model_follows_its_arrays_between_devices(cupy, gpu, method, precomput
     for fitted, new in ((gpu, np.asarray), (gpu, cupy.asarray), (np.asarray, gpu)):
         model = make(method, backend=backend, **options).fit(fitted(X))
         found = results_of(model, new(X[:5]))
-        assert place_of(found["transform"]) == place_of(new(X))
+        assert device_of(found["transform"]) == device_of(new(X))
         for name, value in expected.items():
             assert_close(found[name], value, 1e-5)
     assert cupy.cuda.runtime.getDevice() == 0
@@ -224,9 +224,9 @@ def test_uploads_leave_no_host_memory_pinned(cupy, counters):
 @pytest.mark.parametrize("order", ["C", "F", "strided"])
 def test_uploads_keep_values(gpu, order):
     X = cloud(9)[::-2, 1:] if order == "strided" else np.asarray(cloud(9), order=order)
-    place = place_of(gpu(0.0))
-    np.testing.assert_array_equal(to_host(place.put(X)), X)
-    assert place.put(X[:0]).shape == X[:0].shape
+    device = device_of(gpu(0.0))
+    np.testing.assert_array_equal(to_host(device.asarray(X)), X)
+    assert device.asarray(X[:0]).shape == X[:0].shape
 
 
 def test_what_another_pool_holds_counts_as_free(cupy, monkeypatch):
@@ -237,7 +237,7 @@ def test_what_another_pool_holds_counts_as_free(cupy, monkeypatch):
             raise MemoryError("maximum pool size exceeded")
         return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
 
-    place = place_of(cupy.empty(0))
+    device = device_of(cupy.empty(0))
     monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (10 * MB, 1000 * MB))
     with cupy.cuda.using_allocator(allocate):
-        assert 700 * MB / 4 <= memory_limit(place) <= 700 * MB / 2
+        assert 700 * MB / 4 <= memory_limit(device) <= 700 * MB / 2

@@ -48,45 +48,45 @@ def some_vertices(graph):
 
 
 @pytest.mark.parametrize("name", [*UNDIRECTED, "directed"])
-def test_relaxation_matches_dijkstra(place, name):
+def test_relaxation_matches_dijkstra(device, name):
     graph = example_graph(name)
-    check_paths(place, graph, "float64", False, some_vertices(graph))
+    check_paths(device, graph, "float64", False, some_vertices(graph))
 
 
 @pytest.mark.parametrize("name", UNDIRECTED)
-def test_sweeps_match_dijkstra(place, name):
+def test_sweeps_match_dijkstra(device, name):
     graph = example_graph(name)
-    check_paths(place, graph, "float64", True, some_vertices(graph))
+    check_paths(device, graph, "float64", True, some_vertices(graph))
 
 
 @pytest.mark.parametrize("hierarchy", [False, True])
-def test_paths_for_a_triangle_with_a_last_batch_that_is_not_full(place, hierarchy):
-    check_paths(place, example_graph("plane"), "float32", hierarchy, np.arange(35)[:, None], 35)
+def test_paths_for_a_triangle_with_a_last_batch_that_is_not_full(device, hierarchy):
+    check_paths(device, example_graph("plane"), "float32", hierarchy, np.arange(35)[:, None], 35)
 
 
 @pytest.mark.parametrize("hierarchy", [False, True])
-def test_paths_from_new_points_start_at_several_vertices(place, hierarchy):
+def test_paths_from_new_points_start_at_several_vertices(device, hierarchy):
     starts = np.array([[0, 5, 39], [5, 6, 7], [20, 21, 39]])
-    check_paths(place, example_graph("plane"), "float64", hierarchy, starts, count=25)
+    check_paths(device, example_graph("plane"), "float64", hierarchy, starts, count=25)
 
 
 @pytest.mark.parametrize("hierarchy", [False, True])
 @pytest.mark.parametrize(("seed", "warps"), [(1, 16), (2, 16), (3, 3)])
-def test_paths_from_every_vertex(place, monkeypatch, hierarchy, seed, warps):
+def test_paths_from_every_vertex(device, monkeypatch, hierarchy, seed, warps):
     monkeypatch.setattr(gpu, "GPU_THREADS", warps * forms.WARP)
     graph = neighbors(np.random.default_rng(seed).random((24, 2)), 4)
-    check_paths(place, graph, "float64", hierarchy, np.arange(24)[:, None])
+    check_paths(device, graph, "float64", hierarchy, np.arange(24)[:, None])
 
 
 @pytest.mark.parametrize("hierarchy", [False, True])
-def test_paths_with_many_busy_warps(place, hierarchy):
+def test_paths_with_many_busy_warps(device, hierarchy):
     graph = neighbors(np.random.default_rng(0).random((3000, 2)), 10)
-    check_paths(place, graph, "float32", hierarchy, np.arange(0, 3000, 23)[:, None])
+    check_paths(device, graph, "float32", hierarchy, np.arange(0, 3000, 23)[:, None])
 
 
 @pytest.mark.parametrize("bridge", [False, True])
 def test_relaxation_visits_a_vertex_of_a_long_thin_graph_a_few_times(
-    place, counters, monkeypatch, bridge
+    device, counters, monkeypatch, bridge
 ):
     """Left to itself, a frontier races ahead on long edges, and corrections follow in waves."""
     n = 300
@@ -96,7 +96,7 @@ def test_relaxation_visits_a_vertex_of_a_long_thin_graph_a_few_times(
     graph = linked(n, tails, tails + steps, lengths)
     monkeypatch.setattr(gpu, "GPU_THREADS", 2 * forms.WARP)  # idle warps read a little too
     with counters.counting() as counts:
-        check_paths(place, graph, "float64", False, np.array([[0], [1]]))
+        check_paths(device, graph, "float64", False, np.array([[0], [1]]))
     # On a visit, each thread reads at least the tail, the weight and the tail's distance of four
     # edges, the bounds of that list, and the vertex's number, distance and held news.
     bytes_of_a_visit = forms.WARP * (4 * (4 + 8 + 8) + 2 * 8 + 4 + 8 + 8)

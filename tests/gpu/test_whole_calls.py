@@ -20,11 +20,11 @@ from sklearn.datasets import make_swiss_roll
 from support import assert_close, double_centred
 
 import gpudr
-from gpudr._algorithms.classical.double_centering import DoubleCentred, Squares
+from gpudr._algorithms.classical.double_centering import DoubleCentered, Squares
 from gpudr._algorithms.graph.geodesics import geodesics
 from gpudr._kernels.jit import forms
 from gpudr._kernels.paths import select
-from gpudr._runtime.devices.device import HOST, place_of, to_host_deeply
+from gpudr._runtime.devices.device import HOST, device_of, to_host_deeply
 from gpudr._runtime.inputs.read import read
 from gpudr._runtime.job import job_at
 from gpudr._runtime.panels import fold_here
@@ -42,7 +42,7 @@ def check_fit(gpu, estimator, X, new=None, tolerance=1e-6, **options):
     ours, reference = clone(estimator), clone(estimator).set_params(backend="numpy")
     there = {name: gpu(value) for name, value in options.items()}
     Y = ours.fit_transform(gpu(X), **there)
-    assert (ours.backend_, place_of(Y), Y.dtype) == ("cupy", place_of(gpu(X)), X.dtype)
+    assert (ours.backend_, device_of(Y), Y.dtype) == ("cupy", device_of(gpu(X)), X.dtype)
     assert_close(Y, reference.fit_transform(X, **options), tolerance)
     if new is not None:
         assert_close(ours.transform(gpu(new)), reference.transform(new), tolerance)
@@ -68,7 +68,7 @@ def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
     X = roll(108)
     with counters.counting() as counts:
         check_fit(gpu, gpudr.Isomap(n_neighbors=7), X[:105], X[105:])
-    assert launched() == {"_sweep_gpu"}
+    assert launched() == {"_phast_gpu"}
     assert 0 < counts["peak_copy_to_host"] < 105**2 * X.itemsize / 10
 
 
@@ -77,7 +77,7 @@ def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
 def test_mds(gpu, launched, weighted):
     X, options = cloud(23, 4), {"weights": squareform(pdist(cloud(20, 1)))} if weighted else {}
     check_fit(gpu, gpudr.MDS(max_iter=6), X[:20], X[20:], **options)
-    assert launched() == {"_fold_gpu", "_stress_gpu"}
+    assert launched() == {"_coordinate_sums_gpu", "_stress_gpu"}
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_host_array_goes_to_the_gpu_and_comes_back(gpu):
 
 
 @pytest.mark.parametrize("n", [60, 760])
-def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(place, monkeypatch, n):
+def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(device, monkeypatch, n):
     """Below 750 points a worker relaxes by the portable form; above, it multiplies 16 at a time."""
 
     class CpuWorker:
@@ -130,10 +130,10 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(place, monkeypatch,
     monkeypatch.setitem(
         sys.modules, "gpudr._runtime.dask.spread", SimpleNamespace(Spread=CpuWorker)
     )
-    paths = geodesics(neighbors(roll(n), 8), "relax", n, place)
+    paths = geodesics(neighbors(roll(n), 8), "relax", n, device)
     V = np.random.default_rng(0).normal(size=(n, 5))
-    with gpudr.config_context(client=SimpleNamespace(nthreads=None)), job_at(place, 0):
-        product = DoubleCentred(paths, Squares())(place.put(V))
+    with gpudr.config_context(client=SimpleNamespace(nthreads=None)), job_at(device, 0):
+        product = DoubleCentered(paths, Squares())(device.asarray(V))
     assert_close(product, double_centred(dijkstra(neighbors(roll(n), 8))) @ V, 1e-10)
 
 
@@ -144,7 +144,7 @@ def test_auto_leaves_on_the_host_what_a_gpu_would_not_help(gpu, launched, monkey
         assert gpudr.PCA(2).fit(X).backend_ == "cupy"
         assert gpudr.PCA(2).fit(sp.csr_array(X)).backend_ == "numpy"
         assert gpudr.ClassicalMDS(metric="canberra").fit(X).backend_ == "numpy"
-        monkeypatch.setattr("gpudr._runtime.memory._free_gpu", lambda place: 1 << 24)
+        monkeypatch.setattr("gpudr._runtime.memory._free_gpu", lambda device: 1 << 24)
         X = cloud(1500, 3)
         assert_close(gpudr.pairwise_distances(X), cdist(X, X), 1e-12)
     assert not launched()
@@ -156,16 +156,16 @@ def test_the_portable_form_can_stand_in_for_the_kernels(gpu, launched, monkeypat
     assert not launched()
 
 
-def test_a_kept_memory_error_keeps_no_device_arrays(place):
+def test_a_kept_memory_error_keeps_no_device_arrays(device):
     """A notebook holds on to the last error, and with it to every frame that it passed."""
     arrays = []
 
     def greedy():
-        block = place.zeros(10)
+        block = device.zeros(10)
         arrays.append(weakref.ref(block))
-        place.empty(1 << 40)
+        device.empty(1 << 40)
 
-    with pytest.raises(MemoryError, match="memory_limit") as kept, job_at(place, 0):
+    with pytest.raises(MemoryError, match="memory_limit") as kept, job_at(device, 0):
         greedy()
     gc.collect()
     assert arrays[0]() is None, kept
@@ -188,7 +188,7 @@ def test_work_keeps_to_the_current_stream(cupy):
     # The default stream does not wait for this one, so a launch there would read stale memory.
     with cupy.cuda.Stream(non_blocking=True):
         check_fit(cupy.asarray, model, X[:990], X[990:])
-        check_stress(place_of(cupy.empty(0)), "float64", 2, 700, slice(100, 700), True)
+        check_stress(device_of(cupy.empty(0)), "float64", 2, 700, slice(100, 700), True)
 
 
 def test_the_gpu_is_usable_after_running_out_of_memory(cupy):

@@ -12,12 +12,12 @@ from support import assert_close, cloud
 
 from gpudr import Isomap, config_context, metrics
 from gpudr._algorithms.neighbors import kdtree
-from gpudr._algorithms.neighbors.base import others
-from gpudr._algorithms.neighbors.select import finder, finder_among
+from gpudr._algorithms.neighbors.base import k_neighbors
+from gpudr._algorithms.neighbors.select import search_among, select_search
 from gpudr._algorithms.pairwise.metrics import read_metric
-from gpudr._algorithms.pairwise.points import Crossing, Points
+from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
 from gpudr._estimators.base import unpacked
-from gpudr._runtime.devices.device import dtype_of, place_of
+from gpudr._runtime.devices.device import device_of, dtype_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(connected components|have no neighbor)")
 
@@ -30,7 +30,7 @@ def ratings(n, d, seed=0):
 
 
 def points(X, metric="euclidean", **params):
-    return Points(X, read_metric(metric, params), dtype_of(X), place_of(X))
+    return PointDistances(X, read_metric(metric, params), dtype_of(X), device_of(X))
 
 
 def nearest(D, k, own=True):
@@ -41,8 +41,8 @@ def nearest(D, k, own=True):
 
 def searched(X, k, metric="euclidean", **params):
     """As `nearest`, by the library's search."""
-    with place_of(X).current():
-        return heads(others(finder_among(points(X, metric, **params)), k), k)
+    with device_of(X).current():
+        return heads(k_neighbors(search_among(points(X, metric, **params)), k), k)
 
 
 def heads(edges, k):
@@ -100,8 +100,8 @@ def test_huge_new_rows_hide_no_neighbor(dtype, fill, d):
     if d == 200:
         X, new = (A * (np.arange(d) < 8) for A in (X, new))
     fitted = points(sp.csr_array(X) if d == 200 else X)
-    crossing = Crossing(new, fitted.cloud, fitted.dtype, fitted.place)
-    found = heads(finder(crossing.new, crossing.cloud).nearest(4), 4)
+    crossing = CrossDistances(new, fitted.cloud, fitted.dtype, fitted.device)
+    found = heads(select_search(crossing.new, crossing.cloud).nearest(4), 4)
     # From so far, all the points are equally distant.
     np.testing.assert_array_equal(found, nearest(reference(new, X), 4, own=False))
 

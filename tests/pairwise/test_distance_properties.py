@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from support import assert_close, cloud
 
 from gpudr import ClassicalMDS, Isomap, config_context, pairwise_distances
-from gpudr._runtime.devices.device import place_of
+from gpudr._runtime.devices.device import device_of
 
 NORMS = [("euclidean", {}), ("sqeuclidean", {}), ("cityblock", {}), ("chebyshev", {})]
 NORMS += [("minkowski", {"p": 3}), ("minkowski", {"p": 20.5})]
@@ -140,7 +140,7 @@ def test_parameters_may_be_device_arrays(xp, metric, key):
     pickled = pickle.dumps(model)
     assert b"cupy." not in pickled
     assert b"array_api_strict." not in pickled
-    with place_of(parameter).current():
+    with device_of(parameter).current():
         parameter[...] = parameter * 9
     assert_close(model.transform(xp(X)), before, 0)
     assert_close(pickle.loads(pickled).transform(X), before, 1e-12)

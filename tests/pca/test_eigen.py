@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpudr._algorithms.eigen.block_krylov import block_krylov
 from gpudr._kernels import array_ops
-from gpudr._runtime.devices.device import place_of
+from gpudr._runtime.devices.device import device_of
 
 SPECTRA = {
     "indefinite": lambda n, rng: rng.normal(size=n) - 1,
@@ -21,8 +21,8 @@ SPECTRA = {
 def solve(xp, values, k, rng):
     Q = np.linalg.qr(rng.normal(size=(len(values),) * 2))[0]
     A, start = xp(Q * values @ Q.T), xp(rng.normal(size=(len(values), k + 8)))
-    with place_of(A).current():
-        pairs = block_krylov(lambda V: A @ V, start, k, k + 8, np.dtype(float), place_of(A))
+    with device_of(A).current():
+        pairs = block_krylov(lambda V: A @ V, start, k, k + 8, np.dtype(float), device_of(A))
     return Q * values @ Q.T, pairs
 
 
@@ -56,11 +56,11 @@ def test_says_when_it_stops_early(xp, monkeypatch):
 def test_matrices_too_large_for_cusolver_are_decomposed_on_the_host(xp, name, monkeypatch):
     A = np.cov(np.random.default_rng(0).normal(size=(6, 20)))
     expected = getattr(np.linalg, name)(A)
-    place = place_of(xp(A))
+    device = device_of(xp(A))
     monkeypatch.setattr(array_ops, "CUSOLVER_ENTRIES", A.size - 1)
-    if place.is_gpu:
-        monkeypatch.delattr(place.xp.linalg, name)
-    result = array_ops.decompose(name, xp(A), place)
+    if device.is_gpu:
+        monkeypatch.delattr(device.xp.linalg, name)
+    result = array_ops.decompose(name, xp(A), device)
     if name == "eigvalsh":
         result, expected = [result], [expected]
     for ours, theirs in zip(result, expected, strict=True):

@@ -239,8 +239,8 @@ def sparse_example(name):
 def test_few_axes_of_sparse_data(name, wide, k):
     X = sp.csr_array(sparse_example(name).T) if wide else sparse_example(name)
     model = PCA(k)
-    scores, centred = model.fit_transform(X), X.toarray() - X.mean(axis=0)
-    expected = np.linalg.svd(centred, compute_uv=False)[:k]
+    scores, centered = model.fit_transform(X), X.toarray() - X.mean(axis=0)
+    expected = np.linalg.svd(centered, compute_uv=False)[:k]
     expected[expected < 1e-13 * expected[0]] = 0
     np.testing.assert_allclose(model.singular_values_, expected, rtol=1e-9)
     assert_close(model.components_ @ model.components_.T, np.eye(k), 1e-9)

@@ -68,7 +68,7 @@ def test_other_threads_can_set_limits_after_a_fit(pair):
 def seen_by_a_jobs_threads(look, monkeypatch):
     monkeypatch.setattr(job, "thread_count", lambda n_jobs: 3)
     with job.job_at(HOST, np.inf):
-        return blocks.each(lambda block: look(), range(6), HOST, "looking")
+        return blocks.map_blocks(lambda block: look(), range(6), HOST, "looking")
 
 
 def test_every_thread_of_a_job_holds_blas_to_one(monkeypatch):

@@ -14,7 +14,7 @@ from sklearn.datasets import make_swiss_roll
 from support import assert_close, cloud, table
 
 import gpudr
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime import job
 from gpudr._runtime.devices.device import HOST
 
@@ -124,13 +124,13 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
     assert (tmp_path / "killed").exists()
 
 
-class Ones(Distances):
+class Ones(DistanceSource):
     """Notes in a folder which worker builds it, and which computes a panel."""
 
-    def __init__(self, folder, place=None):
-        super().__init__(1024, np.dtype(float), place or HOST)
+    def __init__(self, folder, device=None):
+        super().__init__(1024, np.dtype(float), device or HOST)
         self.folder = folder
-        if place:
+        if device:
             self.note("builds")
 
     def recipe(self):

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpudr._algorithms.eigen.block_krylov import block_krylov, bytes_needed
-from gpudr._algorithms.eigen.dense import Eigenpairs, dense, wants_dense
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.eigen.dense import Eigenpairs, dense_eigenpairs, prefers_dense
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import in_units, unit_for
-from gpudr._kernels.array_ops import by_rows
+from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.panel_product import multiply_panel, padded_width, squared
-from gpudr._runtime.devices.device import Array, place_of, to_host
+from gpudr._runtime.devices.device import Array, device_of, to_host
 from gpudr._runtime.memory import require, require_if_large
 
 _USE_LESS = "Use fewer components, fewer points or n_landmarks"
@@ -31,17 +31,17 @@ class Squares:
         return squared.function(block, self.shift) if self.shift else block * block
 
 
-class DoubleCentred:
+class DoubleCentered:
     """The operator B. Centring is applied to the vectors, never to the matrix."""
 
-    def __init__(self, source: Distances, squares: Squares, sign: float = 1.0) -> None:
+    def __init__(self, source: DistanceSource, squares: Squares, sign: float = 1.0) -> None:
         self.source, self.squares, self.sign = source, squares, sign
-        self.place, self.xp = source.place, source.place.xp
+        self.device, self.xp = source.device, source.device.xp
         self.row_means: Array = None  # of the unlifted squares; they come with the first product
 
     def __call__(self, V: Array) -> Array:
         n, width = V.shape
-        mean = self.place.full(n, 1 / n)
+        mean = self.device.full(n, 1 / n)
         V = V - mean @ V
         W = self._squares_times(V, width + (self.row_means is None))
         if self.row_means is None:
@@ -51,9 +51,11 @@ class DoubleCentred:
 
     def _squares_times(self, V: Array, width: int) -> Array:
         """The unlifted squares times `V`, which is filled up with ones to at least `width`."""
-        xp, place, n = self.xp, self.place, V.shape[0]
+        xp, device, n = self.xp, self.device, V.shape[0]
         more = padded_width(width, n) - V.shape[1]
-        factor = by_rows(xp.concat([V, place.full((n, more), 1.0)], axis=1) if more else V, place)
+        factor = c_contiguous(
+            xp.concat([V, device.full((n, more), 1.0)], axis=1) if more else V, device
+        )
         return self.source.fold(
             _multiply, factor.shape, factor, self.squares, stage="eigenvectors", reuse=True
         )
@@ -67,8 +69,8 @@ class DoubleCentred:
         bound = self.xp.sum(sizes * self._squares_times(sizes, width)[:, :width], axis=0)
         return float(np.finfo(dtype).eps) / 2 * to_host(bound)
 
-    def centred_rows(self, index: np.ndarray | None) -> Array:
-        S = self.squares.unlifted(self.place.put(self.source.matrix(index), np.float64))
+    def centered_rows(self, index: np.ndarray | None) -> Array:
+        S = self.squares.unlifted(self.device.asarray(self.source.matrix(index), np.float64))
         means = self.xp.mean(S, axis=1)
         if index is None:
             self.row_means = means
@@ -79,10 +81,10 @@ class DoubleCentred:
     def matrix(self) -> Array:
         n = self.source.n
         job = f"The whole spectrum of {n:,} points"
-        require(24 * n * n, self.place, job, _USE_LESS)
-        B = self.centred_rows(None)
+        require(24 * n * n, self.device, job, _USE_LESS)
+        B = self.centered_rows(None)
         if self.squares.lift:
-            B -= self.squares.lift * (self.place.eye(n) - 1 / n)
+            B -= self.squares.lift * (self.device.eye(n) - 1 / n)
         B *= -self.sign / 2
         return B
 
@@ -91,9 +93,9 @@ class DoubleCentred:
         columns better still. Random vectors miss no direction.
         """
         xp, n = self.xp, self.source.n
-        noise = self.place.put(rng.standard_normal((n, random)))
+        noise = self.device.asarray(rng.standard_normal((n, random)))
         width -= random
-        sample = self.centred_rows(rng.permutation(n)[: max(width, min(n // 40, 128))]).T
+        sample = self.centered_rows(rng.permutation(n)[: max(width, min(n // 40, 128))]).T
         if sample.shape[1] > width:
             sample = sample @ xp.linalg.eigh(sample.T @ sample)[1][:, -width:]
         return xp.concat([sample, noise - xp.mean(noise, axis=0)], axis=1)
@@ -102,26 +104,26 @@ class DoubleCentred:
         self, k: int, rng: np.random.Generator, guess: Array = None, **options: Any
     ) -> Eigenpairs:
         """`guess` holds the vectors of a similar operator. `options` are `largest`'s."""
-        source, place = self.source, self.place
-        if wants_dense(source.n, k, place):
-            return dense(self.matrix(), source.dtype, place, k)
+        source, device = self.source, self.device
+        if prefers_dense(source.n, k, device):
+            return dense_eigenpairs(self.matrix(), source.dtype, device, k)
         # Where a pass costs far more than its arithmetic, wide blocks save passes.
-        spare = 40 if source.n > 25_000 and source.worth_keeping else 8
+        spare = 40 if source.n > 25_000 and source.worth_caching else 8
         block = padded_width(k + spare, source.n)
         if k > spare:
             size = bytes_needed(source.n, block)
-            require_if_large(size, place, f"Finding {k:,} axes of {source.n:,} points", _USE_LESS)
+            require_if_large(size, device, f"Finding {k:,} axes of {source.n:,} points", _USE_LESS)
         if guess is None:
             start = self._start(2 * block - 1, k + 1, rng)
         else:  # which may span an invariant subspace that lacks the wanted vector
-            start = guess + place.put(rng.normal(0, 0.01 / math.sqrt(source.n), guess.shape))
+            start = guess + device.asarray(rng.normal(0, 0.01 / math.sqrt(source.n), guess.shape))
         scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
-        return block_krylov(self, start, k, block, source.dtype, place, scale, **options)
+        return block_krylov(self, start, k, block, source.dtype, device, scale, **options)
 
 
 def _multiply(panel: Array, rows: slice, out: Array, V: Array, squares: Squares) -> None:
-    multiply_panel(in_units(panel, squares.unit), rows, V, out, squares.shift, place_of(out))
+    multiply_panel(in_units(panel, squares.unit), rows, V, out, squares.shift, device_of(out))
 
 
-def plain_squares(source: Distances) -> Squares:
+def plain_squares(source: DistanceSource) -> Squares:
     return Squares(unit_for(source.extent))

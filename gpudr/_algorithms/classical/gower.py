@@ -9,7 +9,7 @@ from gpudr._algorithms.classical.double_centering import (
     Squares,
 )
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.memory import block_length
 
 
@@ -22,16 +22,16 @@ class Gower:
     squares: Squares
     in_float64: bool = False  # whether the distances must be, even of float32 data
 
-    def part(self, block: Array, weights: Array, place: Place) -> Array:
+    def part(self, block: Array, weights: Array, device: Device) -> Array:
         """What the distances to some anchors add, given those anchors' weights."""
-        xp, total = place.xp, 0.0
-        width = max(256, block_length(place, 8 * block.shape[0], 1 << 18))
+        xp, total = device.xp, 0.0
+        width = max(256, block_length(device, 8 * block.shape[0], 1 << 18))
         for anchors in slices(block.shape[1], width):
-            squares = self.squares.unlifted(place.put(block[:, anchors], np.float64))
+            squares = self.squares.unlifted(device.asarray(block[:, anchors], np.float64))
             total = total + squares @ weights[anchors, :]
         if self.squares.lift:
             # All are lifted but the point itself, which is any one of those at distance zero.
-            own = place.put(block == 0, np.float64)
+            own = device.asarray(block == 0, np.float64)
             own /= xp.maximum(xp.sum(own, axis=1, keepdims=True), 1.0)
             total = total + self.squares.lift * ((1 - own) @ weights)
         return total
@@ -45,7 +45,7 @@ class Gower:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], place: Place) -> "Gower":
+    def from_state(cls, state: dict[str, Any], device: Device) -> "Gower":
         squares = Squares(state["unit"], state["shift"], state["lift"])
-        weights, offset = place.put(state["weights"]), place.put(state["offset"])
+        weights, offset = device.asarray(state["weights"]), device.asarray(state["offset"])
         return cls(weights, offset, squares, state.get("in_float64", False))

@@ -5,23 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpudr._algorithms.classical.corrections import corrected
+from gpudr._algorithms.classical.corrections import corrected_squares
 from gpudr._algorithms.classical.gower import Gower
 from gpudr._algorithms.classical.scaling import (
     Scaling,
-    classical,
-    from_scores,
+    classical_scaling,
     needs_float64,
+    orient_scores,
     relative_eigenvalues,
     require_embedding,
 )
-from gpudr._algorithms.eigen.dense import dense
+from gpudr._algorithms.eigen.dense import dense_eigenpairs
 from gpudr._algorithms.pairwise.outliers import too_small_for_float32
-from gpudr._algorithms.pairwise.precomputed import Table
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.precomputed import PrecomputedDistances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.pairwise.validation import Findings
-from gpudr._algorithms.units import in_units, largest
-from gpudr._runtime.blocks import each, slices
+from gpudr._algorithms.units import in_units, max_abs
+from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length, fits, require_if_large
@@ -31,14 +31,14 @@ from gpudr._runtime.panels import stays_local
 class Landmarks:
     """The rows of a source at some of its points, stored if they fit and else computed again."""
 
-    def __init__(self, source: Distances, count: int) -> None:
-        self.source, self.place = source, source.place
+    def __init__(self, source: DistanceSource, count: int) -> None:
+        self.source, self.device = source, source.device
         row = source.n * source.dtype.itemsize
         require_if_large(
-            count * count * 16, self.place, f"A table of {count:,} landmarks", "Use fewer"
+            count * count * 16, self.device, f"A table of {count:,} landmarks", "Use fewer"
         )
-        self.storing = fits(1.5 * count * row + count * count * 16, self.place)
-        self.longest = block_length(self.place, row, 1 << 28)
+        self.storing = fits(1.5 * count * row + count * count * 16, self.device)
+        self.longest = block_length(self.device, row, 1 << 28)
         self.index = np.empty(0, np.int64)
         self._runs: list[tuple[slice, Array]] = []
 
@@ -54,22 +54,22 @@ class Landmarks:
         for run, rows in self._runs:
             yield run, self.source.matrix(self.index[run]) if rows is None else rows
 
-    def table(self) -> Table:
-        values = self.place.xp.concat(
-            [self.place.take(rows, self.index, axis=1) for _, rows in self]
+    def table(self) -> PrecomputedDistances:
+        values = self.device.xp.concat(
+            [self.device.take(rows, self.index, axis=1) for _, rows in self]
         )
-        found = Findings(top=largest(values, self.place))
-        return Table(values, "plain", found, self.source.dtype, self.place)
+        found = Findings(top=max_abs(values, self.device))
+        return PrecomputedDistances(values, "plain", found, self.source.dtype, self.device)
 
 
-def landmarks_at(source: Distances, index: np.ndarray) -> Landmarks:
+def landmarks_at(source: DistanceSource, index: np.ndarray) -> Landmarks:
     landmarks = Landmarks(source, len(index))
     for run in slices(len(index), landmarks.longest):
         landmarks.add(index[run])
     return landmarks
 
 
-def spread_landmarks(source: Distances, count: int, rng: np.random.Generator) -> Landmarks:
+def spread_landmarks(source: DistanceSource, count: int, rng: np.random.Generator) -> Landmarks:
     """Drawn in proportion to the squared distance from those before, as in k-means++.
 
     That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
@@ -86,14 +86,14 @@ def spread_landmarks(source: Distances, count: int, rng: np.random.Generator) ->
             drawn = np.sort(np.argpartition(rings, size - 1)[:size])
             for run in slices(size, landmarks.longest):
                 rows = landmarks.add(drawn[run])
-                np.minimum(nearest, HOST.put(source.place.xp.min(rows, axis=0)), out=nearest)
+                np.minimum(nearest, HOST.asarray(source.device.xp.min(rows, axis=0)), out=nearest)
             chances = (nearest / (nearest.max() or 1.0)) ** 2
             report(len(landmarks.index) / count)
     return landmarks
 
 
-def scale(
-    source: Distances,
+def scale_distances(
+    source: DistanceSource,
     k: int,
     n_landmarks: int | None,
     correction: str | None,
@@ -106,8 +106,8 @@ def scale(
         source = source.in_float64()
     if n_landmarks is None:
         with source:
-            squares = corrected(source, correction, rng, rounded_to)
-            return classical(source, k, rng, squares, rounded_to), None
+            squares = corrected_squares(source, correction, rng, rounded_to)
+            return classical_scaling(source, k, rng, squares, rounded_to), None
     with stays_local("A fit with n_landmarks"):
         landmarks = spread_landmarks(source, n_landmarks, rng)
         scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
@@ -127,26 +127,29 @@ def _triangulate(
     """The landmarks' main axes are not quite those of all the points. So a few more are
     triangulated, as many as the landmarks fix well, and the points then choose their own.
     """
-    place, xp, n = landmarks.place, landmarks.place.xp, landmarks.source.n
-    require_embedding(n, k, 6, place)
+    device, xp, n = landmarks.device, landmarks.device.xp, landmarks.source.n
+    require_embedding(n, k, 6, device)
     table = landmarks.table()
-    squares = corrected(table, correction, rng, rounded_to)
+    squares = corrected_squares(table, correction, rng, rounded_to)
     wide = k + min(8, table.n // 16)
-    few = classical(table, wide, rng, squares, rounded_to)
-    gower, Y = few.gower, place.zeros((n, wide))
+    few = classical_scaling(table, wide, rng, squares, rounded_to)
+    gower, Y = few.gower, device.zeros((n, wide))
     for run, rows in landmarks:
 
         def add(points: slice, run: slice = run, rows: Array = rows, Y: Array = Y) -> None:
-            Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :], place)
+            Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :], device)
 
-        each(
-            add, slices(n, block_length(place, 8 * (rows.shape[0] + wide))), place, "triangulation"
+        map_blocks(
+            add,
+            slices(n, block_length(device, 8 * (rows.shape[0] + wide))),
+            device,
+            "triangulation",
         )
     mean = xp.mean(Y, axis=0)
     Y = in_units(Y - mean, squares.unit)
-    axes = dense(Y.T @ Y, np.dtype(np.float64), place)
+    axes = dense_eigenpairs(Y.T @ Y, np.dtype(np.float64), device)
     values = np.where(axes.values > axes.noise, axes.values, 0.0)
-    Y, turn = from_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, place)
+    Y, turn = orient_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, device)
     turn = axes.vectors @ turn
     return replace(
         few,
@@ -154,5 +157,5 @@ def _triangulate(
         eigenvalues=values[:k] * squares.unit * squares.unit,
         shares=few.shares[:k],
         gower=Gower(gower.weights @ turn, -(mean @ turn), squares, rounded_to is not None),
-        lacking=max(0, few.lacking - (wide - k)),
+        n_nonpositive=max(0, few.n_nonpositive - (wide - k)),
     )

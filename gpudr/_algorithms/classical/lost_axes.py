@@ -6,7 +6,7 @@ import numpy as np
 
 from gpudr._algorithms.classical.scaling import Scaling, relative_eigenvalues
 from gpudr._algorithms.pairwise.outliers import evenly, sampled_rows, typical_in
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime.devices.device import to_host
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.warn import warn
@@ -15,7 +15,7 @@ _FLOAT64_RESOLVES = 1e-11  # of the largest eigenvalue, with a few digits to spa
 _DWARFS = 1e4  # times the usual size, from which a distance or a column can hide an axis
 
 
-def explained(scaling: Scaling, source: Distances, points: Input | None) -> Scaling:
+def explain_lost_axes(scaling: Scaling, source: DistanceSource, points: Input | None) -> Scaling:
     """Warn of axes that are lost, and make them zero where they would be noise."""
     weak = relative_eigenvalues(scaling) < _FLOAT64_RESOLVES
     k, kept = len(weak), int(np.sum(~weak))
@@ -26,7 +26,7 @@ def explained(scaling: Scaling, source: Distances, points: Input | None) -> Scal
             f"{cause}. Squared distances cannot hold both scales, so only {kept} of the {k} axes "
             "were found, and the others are zero. Correct, rescale or remove it."
         )
-        keep = source.place.put(~weak, np.float64)
+        keep = source.device.asarray(~weak, np.float64)
         gower = scaling.gower
         return replace(
             scaling,
@@ -35,17 +35,17 @@ def explained(scaling: Scaling, source: Distances, points: Input | None) -> Scal
             shares=np.where(weak, 0.0, scaling.shares),
             gower=replace(gower, weights=gower.weights * keep, offset=gower.offset * keep),
         )
-    if scaling.lacking:
+    if scaling.n_nonpositive:
         warn(
-            f"The distances are not Euclidean, and only {k - scaling.lacking} of the {k} largest "
+            f"The distances are not Euclidean, and only {k - scaling.n_nonpositive} of the {k} largest "
             "eigenvalues are positive. The other axes are zero."
         )
     return scaling
 
 
-def _far_row(scaling: Scaling, source: Distances) -> str | None:
+def _far_row(scaling: Scaling, source: DistanceSource) -> str | None:
     """Whatever dwarfs the rest lies at the end of the first axis."""
-    xp = source.place.xp
+    xp = source.device.xp
     row = int(xp.argmax(xp.abs(scaling.embedding[:, 0])))
     rows = source.matrix(np.r_[row, sampled_rows(source.n)])
     distances, typical = to_host(rows[0, :]), typical_in(rows[1:, :])

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudr._algorithms.classical.double_centering import (
-    DoubleCentred,
+    DoubleCentered,
     Squares,
     plain_squares,
 )
 from gpudr._algorithms.classical.gower import Gower
-from gpudr._algorithms.eigen.signs import oriented
-from gpudr._algorithms.pairwise.source import Distances
-from gpudr._algorithms.units import largest
+from gpudr._algorithms.eigen.signs import orient_axes
+from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
-from gpudr._runtime.devices.device import Array, Place, dtype_of, place_of, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import require_if_large
 
 # Shares of the largest eigenvalue.
@@ -30,23 +30,23 @@ class Scaling:
     eigenvalues: np.ndarray
     shares: np.ndarray  # of the trace
     gower: Gower
-    lacking: int  # zero axes that are so because the distances are not Euclidean
+    n_nonpositive: int  # zero axes that are so because the distances are not Euclidean
     spectrum: np.ndarray | None = None  # every eigenvalue, if they came free
 
 
-def needs_float64(source: Distances, values: np.ndarray) -> bool:
+def needs_float64(source: DistanceSource, values: np.ndarray) -> bool:
     """Whether the last eigenvalue has too few digits, as when a far point sets the first."""
     return source.dtype == np.float32 and abs(values[-1]) < _FLOAT32_RESOLVES * values[0]
 
 
-def require_embedding(n: int, k: int, copies: int, place: Place) -> None:
+def require_embedding(n: int, k: int, copies: int, device: Device) -> None:
     job = f"A map of {n:,} points in {k:,} dimensions"
     if k > _FEW_AXES:
-        require_if_large(8 * copies * n * k, place, job, "Use fewer components")
+        require_if_large(8 * copies * n * k, device, job, "Use fewer components")
 
 
-def classical(
-    source: Distances,
+def classical_scaling(
+    source: DistanceSource,
     k: int,
     rng: np.random.Generator,
     squares: Squares | None = None,
@@ -54,54 +54,54 @@ def classical(
 ) -> Scaling:
     """`rounded_to` is the dtype of the data, if `source` computes in a wider one."""
     squares = squares or plain_squares(source)
-    place, n, unit = source.place, source.n, squares.unit
-    require_embedding(n, k, 5, place)
-    B = DoubleCentred(source, squares)
+    device, n, unit = source.device, source.n, squares.unit
+    require_embedding(n, k, 5, device)
+    B = DoubleCentered(source, squares)
     found = min(k, n)
     pairs = B.eigenpairs(found, rng)
     if needs_float64(source, pairs.values[:found]):
         source.release()
         with source.in_float64() as wide:
-            return classical(wide, k, rng, squares, source.dtype)
+            return classical_scaling(wide, k, rng, squares, source.dtype)
     values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
     leading = values[:found]
     if rounded_to is not None and ((leading > 0) & (leading < _ABOVE_ROUNDING * values[0])).any():
         real = leading > B.rounding(pairs.vectors[:, :found], rounded_to)
         # What is smaller than an axis of noise is mixed with noise.
         leading[~np.logical_and.accumulate(real) & (leading > 0)] = 0.0
-    U = oriented(pairs.vectors, values, found, pairs.noise, source.dtype, place)
-    U = padded(U - place.xp.mean(U, axis=0), k, place)
+    U = orient_axes(pairs.vectors, values, found, pairs.noise, source.dtype, device)
+    U = pad_axes(U - device.xp.mean(U, axis=0), k, device)
     wanted = np.pad(values[:found], (0, k - found))
     root = np.sqrt(np.maximum(wanted, 0))
-    weights = U * place.put(np.divide(-unit / 2, root, out=np.zeros(k), where=root > 0))
-    trace = float(place.xp.sum(B.row_means)) / 2 + squares.lift * (n - 1) / 2
+    weights = U * device.asarray(np.divide(-unit / 2, root, out=np.zeros(k), where=root > 0))
+    trace = float(device.xp.sum(B.row_means)) / 2 + squares.lift * (n - 1) / 2
     euclidean = values[-1] >= -1e-5 * abs(values[0])  # a table's own rounding may give less
     return Scaling(
-        embedding=U * place.put(root * unit),
+        embedding=U * device.asarray(root * unit),
         eigenvalues=wanted * unit * unit,
         shares=wanted / (trace or 1.0),
         gower=Gower(weights, -(B.row_means @ weights), squares, rounded_to is not None),
-        lacking=0 if euclidean else int(np.sum(root == 0)),
+        n_nonpositive=0 if euclidean else int(np.sum(root == 0)),
         spectrum=values if len(values) == n else None,
     )
 
 
 def relative_eigenvalues(scaling: Scaling) -> np.ndarray:
     """As shares of the first, from the map, since the eigenvalues themselves may overflow."""
-    place = place_of(scaling.embedding)
-    Y = scaling.embedding / (largest(scaling.embedding, place) or 1.0)
-    squares = to_host(place.xp.sum(Y * Y, axis=0))
+    device = device_of(scaling.embedding)
+    Y = scaling.embedding / (max_abs(scaling.embedding, device) or 1.0)
+    squares = to_host(device.xp.sum(Y * Y, axis=0))
     return squares / (squares[0] or 1.0)
 
 
-def padded(Y: Array, k: int, place: Place) -> Array:
+def pad_axes(Y: Array, k: int, device: Device) -> Array:
     """With zero axes added up to `k`."""
-    return place.xp.concat([Y, place.zeros((Y.shape[0], k - Y.shape[1]), dtype_of(Y))], axis=1)
+    return device.xp.concat([Y, device.zeros((Y.shape[0], k - Y.shape[1]), dtype_of(Y))], axis=1)
 
 
-def whole_spectrum(source: Distances, squares: Squares) -> np.ndarray:
-    B = DoubleCentred(source, squares).matrix()
-    return to_host(decompose("eigvalsh", B, source.place))[::-1]
+def whole_spectrum(source: DistanceSource, squares: Squares) -> np.ndarray:
+    B = DoubleCentered(source, squares).matrix()
+    return to_host(decompose("eigvalsh", B, source.device))[::-1]
 
 
 def goodness_of_fit(spectrum: np.ndarray, k: int) -> tuple[float, float]:
@@ -113,15 +113,15 @@ def goodness_of_fit(spectrum: np.ndarray, k: int) -> tuple[float, float]:
     return float(kept / np.abs(spectrum).sum()), float(kept / positive.sum())
 
 
-def from_scores(
-    scores: Array, root: np.ndarray, k: int, dtype: np.dtype, place: Place
+def orient_scores(
+    scores: Array, root: np.ndarray, k: int, dtype: np.dtype, device: Device
 ) -> tuple[Array, Array]:
     """Scores whose lengths are `root`, as classical scaling orients them, and that rotation."""
     squares = (root / (root[0] or 1.0)) ** 2
-    U = place.put(scores, np.float64) / place.put(np.where(root > 0, root, np.inf))
-    axes = oriented(U, squares, min(k, len(squares)), 0.0, dtype, place)
+    U = device.asarray(scores, np.float64) / device.asarray(np.where(root > 0, root, np.inf))
+    axes = orient_axes(U, squares, min(k, len(squares)), 0.0, dtype, device)
     # Only equal eigenvalues mix, whatever rounding has left between the others.
     equal = np.abs(root[:, None] - root[: axes.shape[1]]) <= 1e-4 * root[:, None]
     turn = to_host(U.T @ axes) * equal
-    turn = place.put(turn / np.maximum(np.linalg.norm(turn, axis=0), 1e-300))
-    return padded(place.put(scores, np.float64) @ turn, k, place), padded(turn, k, place)
+    turn = device.asarray(turn / np.maximum(np.linalg.norm(turn, axis=0), 1e-300))
+    return pad_axes(device.asarray(scores, np.float64) @ turn, k, device), pad_axes(turn, k, device)

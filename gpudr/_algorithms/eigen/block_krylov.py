@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpudr._algorithms.eigen.dense import Eigenpairs, dense, noise_of
-from gpudr._kernels.array_ops import by_rows
-from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._algorithms.eigen.dense import Eigenpairs, dense_eigenpairs, eigenvalue_noise
+from gpudr._kernels.array_ops import c_contiguous
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.warn import warn
 
 MAX_PRODUCTS = 500
@@ -31,7 +31,7 @@ def block_krylov(
     k: int,
     block: int,
     dtype: np.dtype,
-    place: Place,
+    device: Device,
     scale: float = 0.0,
     only_positive: bool = False,
     tolerance: float = 0.0,
@@ -44,14 +44,14 @@ def block_krylov(
     """
     tolerance = max(tolerance, 1e-7 if dtype == np.float64 else 5e-5)
     longest = _longest(block)
-    space = _Space(product, start, longest + block, place)
+    space = _KrylovSpace(product, start, longest + block, device)
     for products in range(1, MAX_PRODUCTS + 1):
-        ritz = dense(space.projected, dtype, place)
+        ritz = dense_eigenpairs(space.projected, dtype, device)
         values, count = ritz.values, min(block, space.size)
         vectors, residuals = space.combined(ritz.vectors[:, :count])
-        residuals -= place.put(values[:count, None].copy()) * vectors
-        sizes = to_host(place.xp.sqrt(place.xp.vecdot(residuals, residuals)))
-        noise = noise_of(max(np.abs(values).max(), scale), dtype)
+        residuals -= device.asarray(values[:count, None].copy()) * vectors
+        sizes = to_host(device.xp.sqrt(device.xp.vecdot(residuals, residuals)))
+        noise = eigenvalue_noise(max(np.abs(values).max(), scale), dtype)
         # Eigenvalues equal to the last wanted one share its axes, so they are wanted too.
         wanted = max(k, int(np.sum(values[: count - 1] > values[k - 1] * (1 - 1e-5) + noise)))
         # The first product may only show that the start lies in some invariant subspace.
@@ -74,16 +74,16 @@ def block_krylov(
     return Eigenpairs(values, vectors.T, sizes, noise)
 
 
-class _Space:
+class _KrylovSpace:
     """Orthonormal vectors and their images, as rows, with the operator projected on them."""
 
     def __init__(
-        self, product: Callable[[Array], Array], start: Array, room: int, place: Place
+        self, product: Callable[[Array], Array], start: Array, room: int, device: Device
     ) -> None:
-        self.product, self.place, self.size = product, place, 0
+        self.product, self.device, self.size = product, device, 0
         self.room = max(room, start.shape[1])
-        self._rows = [place.empty((0, start.shape[0]))] * 2
-        self._projected = place.zeros((self.room, self.room))
+        self._rows = [device.empty((0, start.shape[0]))] * 2
+        self._projected = device.zeros((self.room, self.room))
         self.extend(start.T)
 
     @property
@@ -92,7 +92,7 @@ class _Space:
 
     def combined(self, columns: Array) -> list[Array]:
         """Those combinations of the vectors, and of their images."""
-        weights = by_rows(columns.T, self.place)
+        weights = c_contiguous(columns.T, self.device)
         return [weights @ rows[: self.size, :] for rows in self._rows]
 
     def shrink(self, columns: Array) -> None:
@@ -105,14 +105,14 @@ class _Space:
     def extend(self, V: Array) -> bool:
         """By what the rows of `V` add, which must be nearly orthogonal to the space; if any."""
         old = self.size
-        V = _orthonormal(V, self._rows[0][:old, :] if old else None, self.place)
+        V = _orthonormal(V, self._rows[0][:old, :] if old else None, self.device)
         if not V.shape[0]:
             return False
         new = slice(old, size := old + V.shape[0])
         image = self.product(V.T).T
         for which, added in enumerate((V, image)):
             if size > (rows := self._rows[which]).shape[0]:  # most solves need little of the room
-                self._rows[which] = self.place.empty((min(3 * size // 2, self.room), V.shape[1]))
+                self._rows[which] = self.device.empty((min(3 * size // 2, self.room), V.shape[1]))
                 if old:
                     self._rows[which][:old, :] = rows[:old, :]
             self._rows[which][new, :] = added
@@ -129,12 +129,12 @@ def settled(values: np.ndarray, sizes: np.ndarray, k: int, noise: float, toleran
     return bool((sizes[:k] <= np.maximum(tolerance * gaps, 2 * noise)).all())
 
 
-def _orthonormal(V: Array, against: Array, place: Place) -> Array:
+def _orthonormal(V: Array, against: Array, device: Device) -> Array:
     """Orthonormal rows for what those of `V` add to `against`, without dependent directions.
 
     Two rounds on the Gram matrix: matrix products are far quicker than a tall QR.
     """
-    xp = place.xp
+    xp = device.xp
     for first, cutoff in ((True, 1e-13), (False, 1e-2)):
         if against is not None and not first:
             V -= (V @ against.T) @ against

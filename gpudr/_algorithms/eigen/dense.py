@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudr._kernels.array_ops import largest_eigenpairs
-from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.memory import fits
 
 
@@ -17,25 +17,27 @@ class Eigenpairs:
     noise: float  # eigenvalues, and their differences, below this are rounding
 
 
-def wants_dense(n: int, k: int, place: Place) -> bool:
-    return n <= 8 * k or (n <= max(200, 25 * k) and fits(24 * n * n, place))
+def prefers_dense(n: int, k: int, device: Device) -> bool:
+    return n <= 8 * k or (n <= max(200, 25 * k) and fits(24 * n * n, device))
 
 
-def noise_of(norm: float, dtype: np.dtype) -> float:
+def eigenvalue_noise(norm: float, dtype: np.dtype) -> float:
     return norm * (2 * float(np.finfo(dtype).eps) + 2.0**-46)
 
 
-def dense(A: Array, dtype: np.dtype, place: Place, k: int | None = None) -> Eigenpairs:
+def dense_eigenpairs(A: Array, dtype: np.dtype, device: Device, k: int | None = None) -> Eigenpairs:
     """The eigenpairs of a float64 matrix whose entries are accurate to `dtype`.
 
     All of them, unless it is large and the first `k` are positive and end before a clear gap.
     """
     n = A.shape[0]
     if k and n > 100 and k + 2 < n:
-        values, vectors = largest_eigenpairs(A, k + 2, place)
-        values, norm = to_host(values), float(place.xp.linalg.matrix_norm(A))
+        values, vectors = largest_eigenpairs(A, k + 2, device)
+        values, norm = to_host(values), float(device.xp.linalg.matrix_norm(A))
         if values[k - 1] - max(values[k + 1], 0) > 1e-5 * norm:
-            return Eigenpairs(values, vectors, np.zeros(len(values)), noise_of(values[0], dtype))
-    values, vectors = largest_eigenpairs(A, n, place)
+            return Eigenpairs(
+                values, vectors, np.zeros(len(values)), eigenvalue_noise(values[0], dtype)
+            )
+    values, vectors = largest_eigenpairs(A, n, device)
     values = to_host(values)
-    return Eigenpairs(values, vectors, np.zeros(n), noise_of(np.abs(values).max(), dtype))
+    return Eigenpairs(values, vectors, np.zeros(n), eigenvalue_noise(np.abs(values).max(), dtype))

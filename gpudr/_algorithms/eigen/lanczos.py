@@ -1,6 +1,6 @@
 """The largest eigenpairs of a positive operator whose products cost by the vector, on the host.
 
-`largest` spends vectors to save passes. With a sparse matrix, or one in cache, it is the
+`band_lanczos` spends vectors to save passes. With a sparse matrix, or one in cache, it is the
 other way round, and the narrowest Krylov space is the cheapest. Two vectors are the fewest that
 show whether an eigenvalue is repeated: from one, its other copies would be missed.
 """
@@ -11,14 +11,14 @@ from collections.abc import Callable
 import numpy as np
 
 from gpudr._algorithms.eigen.block_krylov import MAX_PRODUCTS, settled
-from gpudr._algorithms.eigen.dense import noise_of
+from gpudr._algorithms.eigen.dense import eigenvalue_noise
 from gpudr._runtime.parameters import Seed
 
 _BAND = 2
 _TOLERANCE = 1e-10  # the last digits take few steps, and scikit-learn's ARPACK gives them all
 
 
-def largest(
+def band_lanczos(
     product: Callable[[np.ndarray], np.ndarray],
     n: int,
     k: int,
@@ -53,7 +53,7 @@ def largest(
         values, S = values[::-1], S[:, ::-1]
         residuals = H[m : m + _BAND, :m] @ S[:, : k + 1]
         sizes = np.sqrt((residuals * residuals).sum(axis=0))
-        if settled(values, sizes, k, noise_of(values[0], values.dtype), _TOLERANCE):
+        if settled(values, sizes, k, eigenvalue_noise(values[0], values.dtype), _TOLERANCE):
             repeated = (values[1 : k + 1] > (1 - 1e-6) * values[:k]).any()
             return None if repeated else (values[:k], Q[:m].T @ S[:, :k])
         if m >= room:

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudr._kernels.array_ops import by_rows
-from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._kernels.array_ops import c_contiguous
+from gpudr._runtime.devices.device import Array, Device, to_host
 
 
-def oriented(
-    vectors: Array, values: np.ndarray, k: int, noise: float, dtype: np.dtype, place: Place
+def orient_axes(
+    vectors: Array, values: np.ndarray, k: int, noise: float, dtype: np.dtype, device: Device
 ) -> Array:
     """The first `k` eigenvectors, with the same signs and rotation whatever solver found them.
 
     A vector's largest entry is positive, as in scikit-learn. Among equal eigenvalues, each axis
     in turn points at the row that reaches farthest. Near ties go to the first row.
     """
-    xp, m = place.xp, vectors.shape[1]
+    xp, m = device.xp, vectors.shape[1]
     near, equal = (1e-6, 1e-10) if dtype == np.float64 else (1e-4, 2e-6)
 
     def first_largest(sizes: Array) -> Array:
@@ -24,8 +24,8 @@ def oriented(
             xp.minimum(sizes, (1 - near) * xp.max(sizes, axis=-1, keepdims=True)), axis=-1
         )
 
-    leading = by_rows(vectors[:, :k].T, place)  # NumPy searches narrow columns slowly
-    peaks = leading[place.arange(0, leading.shape[0]), first_largest(xp.abs(leading))]
+    leading = c_contiguous(vectors[:, :k].T, device)  # NumPy searches narrow columns slowly
+    peaks = leading[device.arange(0, leading.shape[0]), first_largest(xp.abs(leading))]
     axes = vectors[:, :k] * xp.copysign(xp.ones_like(peaks), peaks)
     for start, stop in _equal_runs(values[:m].tolist(), k, equal, noise):
         space, end = vectors[:, start:stop], min(stop, k)
@@ -33,7 +33,7 @@ def oriented(
         # Rows that lie wholly in the space, as constant columns do, are axes as they stand.
         whole = np.flatnonzero(to_host(reach) > 1 - 1e-13)[: end - start]
         if len(whole):
-            axes[:, start : start + len(whole)] = found = space @ place.take(space, whole).T
+            axes[:, start : start + len(whole)] = found = space @ device.take(space, whole).T
             reach = reach - xp.vecdot(found, found)
         for axis in range(start + len(whole), end):
             row, done = int(first_largest(reach)), axes[:, start:axis]

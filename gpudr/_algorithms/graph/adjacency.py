@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpudr._algorithms.neighbors.edges import Edges, edges_of, joined
+from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, to_host
 from gpudr._runtime.inputs.read import Input
@@ -16,7 +16,7 @@ _BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies tha
 
 def read_edges(data: Input, zero_is_edge: bool) -> Edges:
     """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero."""
-    edges = edges_of(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
+    edges = to_edges(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
     if len(negative := np.flatnonzero(edges.lengths < 0)):
         i, j, length = (part[negative[0]].item() for part in edges)
         raise ValueError(
@@ -27,18 +27,18 @@ def read_edges(data: Input, zero_is_edge: bool) -> Edges:
 
 
 def _dense_edges(data: Input, zero_is_edge: bool) -> Edges:
-    xp, n = data.home.xp, data.shape[0]
+    xp, n = data.device.xp, data.shape[0]
     parts: list[Edges] = []
     count = 0
-    for rows in slices(n, block_length(data.home, 8 * n)):
-        block = data.home.put(data.values[rows, :], np.float64)
+    for rows in slices(n, block_length(data.device, 8 * n)):
+        block = data.device.asarray(data.values[rows, :], np.float64)
         stored = (block < np.inf) & ((block != 0) | zero_is_edge)
         i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))
         parts.append(Edges(i + rows.start, j, lengths))
         count += len(i)
         job = f"A graph of {count:,} edges or more"
         require_if_large(_BYTES_PER_EDGE * count, HOST, job, "Keep only the short edges")
-    return joined(parts)
+    return concat_edges(parts)
 
 
 def as_matrix(edges: Edges, shape: tuple[int, int], dtype: Any) -> Any:

@@ -8,21 +8,21 @@ from gpudr._algorithms.graph.adjacency import (
     as_matrix,
     undirected,
 )
-from gpudr._algorithms.graph.connect import DisconnectedError, connect, parts_of
-from gpudr._algorithms.neighbors.base import Finder, others
-from gpudr._algorithms.neighbors.edges import joined
+from gpudr._algorithms.graph.connect import DisconnectedError, components_of, connect
+from gpudr._algorithms.neighbors.base import NeighborSearch, k_neighbors
+from gpudr._algorithms.neighbors.edges import concat_edges
 from gpudr._runtime.warn import warn
 
 
 def neighbor_graph(
-    finder: Finder, k: Any, radius: float | None, dtype: Any, disconnected: str
+    finder: NeighborSearch, k: Any, radius: float | None, dtype: Any, disconnected: str
 ) -> Any:
     """The undirected, connected graph of each point's neighbours."""
-    edges = others(finder, k) if radius is None else finder.within(radius)
+    edges = k_neighbors(finder, k) if radius is None else finder.within(radius)
     graph = undirected(edges, finder.n, dtype)
     split = "The number of connected components of the neighbors graph is {} > 1."
     remedy = f"Increase {'n_neighbors' if radius is None else 'radius'}"
-    if disconnected == "raise" and (count := parts_of(graph)[0]) > 1:
+    if disconnected == "raise" and (count := components_of(graph)[0]) > 1:
         raise DisconnectedError(f"{split.format(count)} {remedy}, or use disconnected='connect'.")
     graph, before, after = connect(graph, finder)
     if after > 1:
@@ -38,7 +38,9 @@ def neighbor_graph(
     return graph
 
 
-def entry_edges(finder: Finder, k: Any, radius: float | None, dtype: Any, disconnected: str) -> Any:
+def entry_edges(
+    finder: NeighborSearch, k: Any, radius: float | None, dtype: Any, disconnected: str
+) -> Any:
     """A row for each new point, with its edges into the fitted graph."""
     edges = finder.nearest(k) if radius is None else finder.within(radius)
     if len(lost := np.flatnonzero(np.bincount(edges.tails, minlength=finder.m) == 0)):
@@ -51,5 +53,5 @@ def entry_edges(finder: Finder, k: Any, radius: float | None, dtype: Any, discon
                 f"{problem} within radius={radius}. Increase it, or use disconnected='connect'."
             )
         warn(f"{problem} within radius={radius}. Each was joined to its nearest fitted point.")
-        edges = joined([edges, reach])
+        edges = concat_edges([edges, reach])
     return as_matrix(edges, (finder.m, finder.n), dtype)

@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from gpudr._algorithms.neighbors.edges import Edges, joined
+from gpudr._algorithms.neighbors.edges import Edges, concat_edges
 from gpudr._algorithms.neighbors.ties import Ties
-from gpudr._runtime.blocks import each, slices
-from gpudr._runtime.devices.device import HOST, Place
+from gpudr._runtime.blocks import map_blocks, slices
+from gpudr._runtime.devices.device import HOST, Device
 from gpudr._runtime.memory import block_length, require_if_large
 
 _FEWER = "Lower n_neighbors or radius"
@@ -25,12 +25,12 @@ def edges_at_once() -> int:
     return block_length(HOST, 128, 1 << 23)
 
 
-class Finder:
+class NeighborSearch:
     """From `m` queries to `n` points. Everything that it returns is on the host."""
 
     m: int
     n: int
-    place: Place
+    device: Device
     ties: Ties
     spare = 6  # candidates beyond those wanted
     zero_is_same = True  # whether points at distance zero have the same neighbours
@@ -43,7 +43,7 @@ class Finder:
         """For a few rows, at least every edge within their radii, in small runs of whole rows."""
         raise NotImplementedError
 
-    def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
+    def nearest_in_other_component(self, rows: np.ndarray, part: np.ndarray) -> Edges:
         """For these rows, edges that include each one's shortest into another `part`."""
         raise NotImplementedError
 
@@ -52,7 +52,7 @@ class Finder:
 
     @property
     def ball_rows(self) -> int:
-        return block_length(self.place, 4 * self.n, 1 << 24)
+        return block_length(self.device, 4 * self.n, 1 << 24)
 
     def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
         """The `k` shortest finite edges of each row."""
@@ -102,12 +102,14 @@ class Finder:
 
     def _balls(self, rows: np.ndarray, radii: np.ndarray, keep: Callable[[Edges], Edges]) -> Edges:
         def search(part: slice) -> Edges:
-            return joined([keep(edges) for edges in self.ball(rows[part], radii[part])])
+            return concat_edges([keep(edges) for edges in self.ball(rows[part], radii[part])])
 
-        return joined(each(search, slices(len(rows), self.ball_rows), self.place, "neighbours"))
+        return concat_edges(
+            map_blocks(search, slices(len(rows), self.ball_rows), self.device, "neighbours")
+        )
 
 
-def others(finder: Finder, k: int) -> Edges:
+def k_neighbors(finder: NeighborSearch, k: int) -> Edges:
     """Each point's `k` nearest points besides itself."""
     edges = finder.nearest(k + 1)
     own = edges.tails == edges.heads

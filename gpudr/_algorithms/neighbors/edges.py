@@ -14,10 +14,10 @@ class Edges(NamedTuple):
         return Edges(*(part[chosen] for part in self))
 
 
-def joined(parts: list[Edges]) -> Edges:
+def concat_edges(parts: list[Edges]) -> Edges:
     return Edges(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def edges_of(matrix: Any) -> Edges:
+def to_edges(matrix: Any) -> Edges:
     entries = matrix.tocoo()
     return Edges(entries.row, entries.col, entries.data.astype(np.float64))

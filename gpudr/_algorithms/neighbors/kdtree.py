@@ -7,19 +7,19 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import cKDTree
 
-from gpudr._algorithms.neighbors.base import Finder, edges_at_once
-from gpudr._algorithms.neighbors.edges import Edges, joined
+from gpudr._algorithms.neighbors.base import NeighborSearch, edges_at_once
+from gpudr._algorithms.neighbors.edges import Edges, concat_edges
 from gpudr._algorithms.neighbors.ties import ties_between
-from gpudr._algorithms.pairwise.prepared import Cloud
+from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.units import in_units
-from gpudr._runtime.blocks import each, slices
+from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import HOST
 
 _EXPONENT_RANGE = 600  # that a tree's powers may span, either way, within float64's 1023
 _MANY_COPIES = 64  # of one point, from which the surplus is worth leaving out of a tree
 
 
-def suits_tree(cloud: Cloud) -> bool:
+def suits_tree(cloud: PreparedPoints) -> bool:
     metric = cloud.metric
     # A tree prunes little once there are fewer points than orthants.
     low = cloud.points.shape[1] <= max(4, 0.7 * math.log2(cloud.n))
@@ -30,12 +30,14 @@ def suits_tree(cloud: Cloud) -> bool:
     return power * math.log2(max(span, 1)) < _EXPONENT_RANGE
 
 
-class Tree(Finder):
+class TreeSearch(NeighborSearch):
     """Among all the points, or only those with the rising indices `members`."""
 
-    spare, ball_rows, place = 1, 2048, HOST
+    spare, ball_rows, device = 1, 2048, HOST
 
-    def __init__(self, queries: Cloud, points: Cloud, members: np.ndarray | None = None) -> None:
+    def __init__(
+        self, queries: PreparedPoints, points: PreparedPoints, members: np.ndarray | None = None
+    ) -> None:
         self.queries, self.points, self.members = queries, points, members
         self.X, self.Y = _on_host(queries), _on_host(points)
         self.m = queries.n
@@ -57,7 +59,7 @@ class Tree(Finder):
         if (key := ("first copies", k)) not in self.points.indexes:
             self.points.indexes[key] = _first_copies(self.Y, k)
         if len(members := self.points.indexes[key]) < self.n:
-            return Tree(self.queries, self.points, members).nearest(k, rows)
+            return TreeSearch(self.queries, self.points, members).nearest(k, rows)
         return super().nearest(k, rows)
 
     def _query(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +80,7 @@ class Tree(Finder):
         def fill(part: slice) -> None:
             index[order[part]], distance[order[part]] = self._query(rows[order[part]], count)
 
-        each(fill, slices(len(rows), 512), HOST, "neighbours")
+        map_blocks(fill, slices(len(rows), 512), HOST, "neighbours")
         return index, distance, distance[:, -1].copy()
 
     def ball(self, rows: np.ndarray, radii: np.ndarray) -> Iterator[Edges]:
@@ -93,7 +95,7 @@ class Tree(Finder):
                 yield Edges(rows[part].repeat(inside.sum(axis=1)), index[inside], distance[inside])
             rows, radii, count = rows[~done], radii[~done], 3 * count
 
-    def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
+    def nearest_in_other_component(self, rows: np.ndarray, part: np.ndarray) -> Edges:
         # Two different parts differ in some bit of their numbers.
         found = []
         for bit in range(int(part.max()).bit_length()):
@@ -102,13 +104,13 @@ class Tree(Finder):
                 if len(asking := rows[~theirs[rows]]):
                     members = np.flatnonzero(theirs)
                     members = members[_first_copies(self.Y[members], 1)]
-                    found.append(Tree(self.queries, self.points, members).nearest(1, asking))
-        return joined(found)
+                    found.append(TreeSearch(self.queries, self.points, members).nearest(1, asking))
+        return concat_edges(found)
 
 
-def _on_host(cloud: Cloud) -> np.ndarray:
+def _on_host(cloud: PreparedPoints) -> np.ndarray:
     if "host" not in cloud.indexes:
-        cloud.indexes["host"] = HOST.put(cloud.points, np.float64)
+        cloud.indexes["host"] = HOST.asarray(cloud.points, np.float64)
     return cloud.indexes["host"]
 
 

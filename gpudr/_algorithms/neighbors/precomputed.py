@@ -4,24 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.neighbors.base import Finder
-from gpudr._algorithms.neighbors.edges import Edges, edges_of, joined
+from gpudr._algorithms.neighbors.base import NeighborSearch
+from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._algorithms.pairwise.prepared import coarser
 
 
-class Stored(Finder):
+class SparseGraphSearch(NeighborSearch):
     """In a sparse matrix whose stored entries are the only edges."""
 
     def __init__(self, matrix: Any, own: bool) -> None:
         self.m, self.n = matrix.shape
         self.own = own
         self.ties = Ties(coarser(np.dtype(np.float64), matrix))
-        edges = edges_of(matrix)
+        edges = to_edges(matrix)
         self.edges = edges._replace(lengths=np.maximum(edges.lengths, 0))
         if own:  # every point is its own first neighbour, whether or not that is stored
             loops = Edges(np.arange(self.n), np.arange(self.n), np.zeros(self.n))
-            self.edges = joined([loops, self.edges.where(self.edges.tails != self.edges.heads)])
+            self.edges = concat_edges(
+                [loops, self.edges.where(self.edges.tails != self.edges.heads)]
+            )
 
     def require_neighbors(self, k: int) -> None:
         """Refuse short rows: the graph was not made for `k`, which would cut the long ones."""
@@ -41,5 +43,5 @@ class Stored(Finder):
     def within(self, radius: float) -> Edges:
         return self.ties.within(self.edges, radius)
 
-    def nearest_foreign(self, rows: np.ndarray, part: np.ndarray) -> Edges:
+    def nearest_in_other_component(self, rows: np.ndarray, part: np.ndarray) -> Edges:
         return self.edges.where(part[self.edges.tails] != part[self.edges.heads])

@@ -1,29 +1,33 @@
 """The choice of a neighbour search."""
 
-from gpudr._algorithms.neighbors.base import Finder
-from gpudr._algorithms.neighbors.brute import Measured, Products, Rows, Tiles
-from gpudr._algorithms.neighbors.kdtree import Tree, suits_tree
-from gpudr._algorithms.pairwise.points import Points
-from gpudr._algorithms.pairwise.prepared import Cloud
-from gpudr._algorithms.pairwise.source import Distances
+from gpudr._algorithms.neighbors.base import NeighborSearch
+from gpudr._algorithms.neighbors.brute import BruteSearch, MatrixSearch, MetricSearch, ProductSearch
+from gpudr._algorithms.neighbors.kdtree import TreeSearch, suits_tree
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.prepared import PreparedPoints
+from gpudr._algorithms.pairwise.source import DistanceSource
 
 
-def finder_among(source: Distances) -> Finder:
+def search_among(source: DistanceSource) -> NeighborSearch:
     return (
-        finder(source.cloud, source.cloud) if isinstance(source, Points) else Rows(source, source.n)
+        select_search(source.cloud, source.cloud)
+        if isinstance(source, PointDistances)
+        else MatrixSearch(source, source.n)
     )
 
 
-def tiles_among(source: Distances) -> Tiles:
+def brute_search_among(source: DistanceSource) -> BruteSearch:
     return (
-        _tiles(source.cloud, source.cloud) if isinstance(source, Points) else Rows(source, source.n)
+        _tiles(source.cloud, source.cloud)
+        if isinstance(source, PointDistances)
+        else MatrixSearch(source, source.n)
     )
 
 
-def _tiles(queries: Cloud, points: Cloud) -> Tiles:
+def _tiles(queries: PreparedPoints, points: PreparedPoints) -> BruteSearch:
     by_product = points.metric.euclidean_order and not points.sparse
-    return (Products if by_product else Measured)(queries, points)
+    return (ProductSearch if by_product else MetricSearch)(queries, points)
 
 
-def finder(queries: Cloud, points: Cloud) -> Finder:
-    return Tree(queries, points) if suits_tree(points) else _tiles(queries, points)
+def select_search(queries: PreparedPoints, points: PreparedPoints) -> NeighborSearch:
+    return TreeSearch(queries, points) if suits_tree(points) else _tiles(queries, points)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudr._algorithms.neighbors.edges import Edges
 from gpudr._algorithms.pairwise.pairs import condition_numbers
-from gpudr._algorithms.pairwise.prepared import Cloud
+from gpudr._algorithms.pairwise.prepared import PreparedPoints
 
 # Relative errors, by the input's precision. Any distance may be off by the least: in float64
 # that is generous, since data has often been through a few steps and chance ties stay rare.
@@ -83,7 +83,9 @@ class Ties:
 class PointTies(Ties):
     """Among distances from `queries` to `points`, whose coordinates are rounded."""
 
-    def __init__(self, queries: Cloud, points: Cloud, arithmetic_error: float = 0.0) -> None:
+    def __init__(
+        self, queries: PreparedPoints, points: PreparedPoints, arithmetic_error: float = 0.0
+    ) -> None:
         precision = min(queries.precision, points.precision, key=lambda dtype: dtype.itemsize)
         super().__init__(precision, arithmetic_error)
         self.queries = queries
@@ -115,7 +117,9 @@ class PointTies(Ties):
             return np.fmin(self.rounding * (2 * self.longest / norms + 1), self.most_error)
 
 
-def ties_between(queries: Cloud, points: Cloud, arithmetic_error: float = 0.0) -> Ties:
+def ties_between(
+    queries: PreparedPoints, points: PreparedPoints, arithmetic_error: float = 0.0
+) -> Ties:
     if points.metric.counts_coordinates:
         return Ties(points.dtype)
     return PointTies(queries, points, arithmetic_error)

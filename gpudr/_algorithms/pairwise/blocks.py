@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from gpudr._algorithms.pairwise.metrics import Metric, densified
 from gpudr._algorithms.pairwise.pairs import out_of_range, paired_sums, scaled_distances
-from gpudr._algorithms.pairwise.prepared import Cloud
+from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._kernels.array_ops import extremes
 from gpudr._kernels.distances import dense
 from gpudr._kernels.subnormal import cast
@@ -25,11 +25,15 @@ _POWERED = ("euclidean", "minkowski", "seuclidean", "mahalanobis")
 _SHRINK = 2.0**-600
 
 
-def measure(A: Cloud, rows: Any, B: Cloud, columns: slice, dtype: np.dtype) -> Array:
+def block_distances(
+    A: PreparedPoints, rows: Any, B: PreparedPoints, columns: slice, dtype: np.dtype
+) -> Array:
     """Distances from some of A's points to a run of B's; infinite if `dtype` cannot hold them."""
     block = _Block(A, rows, B, columns)
     with np.errstate(over="ignore", invalid="ignore"):
-        return cast(_native(block) if A.metric.native else block.in_parts(_on_host), dtype, A.place)
+        return cast(
+            _native(block) if A.metric.native else block.in_parts(_on_host), dtype, A.device
+        )
 
 
 def _native(block: "_Block") -> Array:
@@ -42,15 +46,15 @@ def _native(block: "_Block") -> Array:
     lost |= distances == math.inf  # perhaps only by the rounding of a root
     i, j = block.pairs(lost)
     if len(i):
-        distances[lost] = A.place.put(scaled_distances(A, i, B, j), dtype_of(distances))
+        distances[lost] = A.device.asarray(scaled_distances(A, i, B, j), dtype_of(distances))
     return distances
 
 
 @dataclass
 class _Block:
-    A: Cloud
+    A: PreparedPoints
     rows: Any
-    B: Cloud
+    B: PreparedPoints
     columns: slice
 
     def in_parts(self, function: Callable[["_Block"], Array]) -> Array:
@@ -64,9 +68,9 @@ class _Block:
     def fold(self, kind: int) -> Array:
         """Over every coordinate."""
         A, B = self.A, self.B
-        options = float(A.metric.params.get("p", 1)), dtype_of(A.points), A.place, A.n * B.n
+        options = float(A.metric.params.get("p", 1)), dtype_of(A.points), A.device, A.n * B.n
         return self.in_parts(
-            lambda part: dense.fold_pairs(
+            lambda part: dense.coordinate_sums(
                 kind, A.columns(part.rows), B.columns(part.columns), *options
             )
         )
@@ -81,11 +85,11 @@ class _Block:
 
     def added(self, mine: Array, theirs: Array) -> Array:
         """For each pair, the sum of its points' values."""
-        return self.A.place.take(mine, self.rows)[:, None] + theirs[self.columns]
+        return self.A.device.take(mine, self.rows)[:, None] + theirs[self.columns]
 
     def pairs(self, chosen: Array) -> tuple[np.ndarray, np.ndarray]:
         """The points of the pairs that a mask chooses."""
-        xp = self.A.place.xp
+        xp = self.A.device.xp
         i, j = np.divmod(to_host(xp.nonzero(xp.reshape(chosen, (-1,)))[0]), chosen.shape[1])
         return np.arange(self.A.n)[self.rows][i], j + self.columns.start
 
@@ -95,16 +99,16 @@ class _Block:
         exact, others = np.zeros(len(i)), (i != j) | (self.A is not self.B)
         if others.any():
             exact[others] = to_host(paired_sums(self.A, i[others], self.B, j[others]))
-        sums[close] = self.A.place.put(exact, dtype_of(sums))
+        sums[close] = self.A.device.asarray(exact, dtype_of(sums))
 
 
 def _squares(block: _Block) -> Array:
-    A, xp = block.A, block.A.place.xp
+    A, xp = block.A, block.A.device.xp
     if A.sparse:
         return block.sparse_fold()
     if A.points.shape[1] <= _DIRECT_DIMENSIONS or A.n <= 2:
         return block.fold(dense.SQUARES)
-    X, Y = A.place.take(A.lifted, block.rows), block.B.lifted[block.columns, :]
+    X, Y = A.device.take(A.lifted, block.rows), block.B.lifted[block.columns, :]
     own = X[:, -2:-1]
     squares = xp.concat([-2 * X[:, :-2], X[:, -1:], own], axis=1) @ Y.T
     # Two points that are close have about the same length.
@@ -127,12 +131,12 @@ def _hamming(block: _Block) -> Array:
 
 def _jaccard(block: _Block) -> Array:
     """The points are zeros and ones, so their products are exact."""
-    A, B, xp = block.A, block.B, block.A.place.xp
+    A, B, xp = block.A, block.B, block.A.device.xp
     if A.sparse:
         sizes = block.added(A.sparse_points.alone, B.sparse_points.alone)
         differing = block.sparse_fold()
     else:
-        X, Y = A.place.take(A.points, block.rows), B.points[block.columns, :]
+        X, Y = A.device.take(A.points, block.rows), B.points[block.columns, :]
         sizes = xp.sum(X, axis=1)[:, None] + xp.sum(Y, axis=1)
         differing = sizes - (2 * X) @ Y.T
     return 2 * differing / xp.maximum(differing + sizes, 1.0)
@@ -140,7 +144,7 @@ def _jaccard(block: _Block) -> Array:
 
 def _bray_curtis(block: _Block) -> Array:
     """Rows with nothing in common are exactly 1 apart, since such ties are many."""
-    A, B, xp = block.A, block.B, block.A.place.xp
+    A, B, xp = block.A, block.B, block.A.device.xp
     if A.sparse and min(cloud.points.data.min(initial=0) for cloud in (A, B)) == 0:
         total, sums = block.sparse_fold(), block.added(A.sparse_points.alone, B.sparse_points.alone)
     else:

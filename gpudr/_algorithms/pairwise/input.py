@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudr._algorithms.pairwise.metrics import Metric, fitted_metric, read_metric
-from gpudr._algorithms.pairwise.points import Points
-from gpudr._algorithms.pairwise.precomputed import read_table, table_side
-from gpudr._algorithms.pairwise.source import Distances
-from gpudr._runtime.devices.device import Place
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.precomputed import read_precomputed, table_side
+from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._runtime.devices.device import Device
 from gpudr._runtime.inputs.read import Input, check_labels, read, read_points
 
 
 @dataclass
-class Given:
+class DistanceInput:
     data: Input
     metric: Metric | None  # None if precomputed
     n: int
@@ -30,17 +30,17 @@ class Given:
     def host_bound(self) -> bool:
         return self.metric is not None and self.metric.host_bound(self.data.values)
 
-    def source(self, place: Place, missing: bool = False) -> Distances:
+    def source(self, device: Device, missing: bool = False) -> DistanceSource:
         if self.metric is None:
-            return read_table(self.data, place, missing=missing)
-        return Points(self.data.values, self.metric, self.data.dtype, place)
+            return read_precomputed(self.data, device, missing=missing)
+        return PointDistances(self.data.values, self.metric, self.data.dtype, device)
 
-    def weights(self, weights: Any, place: Place) -> Distances | None:
+    def weights(self, weights: Any, device: Device) -> DistanceSource | None:
         """A table with a weight for each of these pairs."""
         if weights is None:
             return None
         data = read(weights, "weights")
-        table = read_table(data, place, weights=True)
+        table = read_precomputed(data, device, weights=True)
         if table.n != self.n:
             raise ValueError(f"weights has pairs of {table.n} points, but X has {self.n}.")
         if self.metric is None:
@@ -54,10 +54,12 @@ def with_order(metric: Any, p: float, params: Any) -> Any:
     return {"p": p} | (params or {}) if applies else params
 
 
-def read_given(X: Any, metric: Any, params: dict[str, Any] | None, sparse: bool = False) -> Given:
+def read_distance_input(
+    X: Any, metric: Any, params: dict[str, Any] | None, sparse: bool = False
+) -> DistanceInput:
     if isinstance(metric, str) and metric == "precomputed":
         data = read(X)
-        return Given(data, None, table_side(data, sparse))
+        return DistanceInput(data, None, table_side(data, sparse))
     parsed, data = read_metric(metric, params), read_points(X, min_rows=2)
     data.check_finite()
-    return Given(data, fitted_metric(parsed, data.values), data.shape[0])
+    return DistanceInput(data, fitted_metric(parsed, data.values), data.shape[0])

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.devices.device import HOST, Array, Place, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import check_real
 
@@ -140,9 +140,9 @@ def fitted_metric(metric: Metric, X: Array) -> Metric:
     return Metric(metric.name, {"VI": inverse / deviations / deviations[:, None]})
 
 
-def densified(X: Array, place: Place, dtype: Any) -> Array:
+def densified(X: Array, device: Device, dtype: Any) -> Array:
     if sp.issparse(X):
         job = f"This metric, which makes a sparse {X.shape[0]:,} x {X.shape[1]:,} matrix dense,"
-        require_if_large(8 * math.prod(X.shape), place, job, "Use the cosine or Euclidean metric")
+        require_if_large(8 * math.prod(X.shape), device, job, "Use the cosine or Euclidean metric")
         X = X.toarray()
-    return place.put(X) if dtype is None else cast(X, dtype, place)
+    return device.asarray(X) if dtype is None else cast(X, dtype, device)

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.source import Distances
-from gpudr._algorithms.units import largest
-from gpudr._runtime.blocks import each
+from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.units import max_abs
+from gpudr._runtime.blocks import map_blocks
 from gpudr._runtime.devices.device import Array, to_host
 
 _SAMPLED_ROWS = 8
@@ -31,7 +31,7 @@ def typical_of(sample: np.ndarray) -> float:
     return float(ordinary[len(ordinary) // 2])
 
 
-def too_small_for_float32(source: Distances) -> bool:
+def too_small_for_float32(source: DistanceSource) -> bool:
     """Whether some digits of the distances are subnormal, which CuPy flushes to zero."""
     return source.dtype == np.float32 and 0 < source.extent < _NEAR_SUBNORMAL
 
@@ -49,29 +49,29 @@ def typical_in(rows: Array) -> float:
     return typical_of(to_host(rows[:, evenly(rows.shape[1], _SAMPLED_COLUMNS)]))
 
 
-def far_points(source: Distances, limit: float) -> np.ndarray:
+def far_points(source: DistanceSource, limit: float) -> np.ndarray:
     """A mask of the points to blame for the distances over `limit`.
 
     Of such a pair, that is the point which has more of them, or both if they have equally many.
     """
-    place, xp = source.place, source.place.xp
+    device, xp = source.device, source.device.xp
 
     def count(rows: slice) -> Array:
         return xp.count_nonzero(source.rows(rows) > limit, axis=1)
 
-    counts = xp.concat(each(count, source.panels(), place, "far points"))
+    counts = xp.concat(map_blocks(count, source.panels(), device, "far points"))
 
     def blame(rows: slice) -> Array:
         return xp.any((source.rows(rows) > limit) & (counts <= counts[rows, None]), axis=1)
 
-    return to_host(xp.concat(each(blame, source.panels(), place, "far points")))
+    return to_host(xp.concat(map_blocks(blame, source.panels(), device, "far points")))
 
 
-class Subset(Distances):
+class Subset(DistanceSource):
     """The distances among some of a source's points."""
 
-    def __init__(self, source: Distances, index: np.ndarray) -> None:
-        super().__init__(len(index), source.dtype, source.place)
+    def __init__(self, source: DistanceSource, index: np.ndarray) -> None:
+        super().__init__(len(index), source.dtype, source.device)
         self.source = source
         self.index = index
         self.missing = source.missing
@@ -79,13 +79,13 @@ class Subset(Distances):
     @cached_property
     def extent(self) -> float:
         first = self.rows(slice(0, 1))
-        return largest(self.place.xp.where(first > 0, first, 0.0), self.place)  # without NaN
+        return max_abs(self.device.xp.where(first > 0, first, 0.0), self.device)  # without NaN
 
-    def in_float64(self) -> Distances:
+    def in_float64(self) -> DistanceSource:
         return Subset(self.source.in_float64(), self.index)
 
     def rows(self, index: slice | np.ndarray) -> Array:
-        return self.place.take(self.source.rows(self.index[index]), self.index, axis=1)
+        return self.device.take(self.source.rows(self.index[index]), self.index, axis=1)
 
     def _panel(self, rows: slice) -> Array:
         return self.rows(rows)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.prepared import Cloud
+from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._kernels.distances import dense
 from gpudr._kernels.distances.sparse import SparsePoints
 from gpudr._runtime.blocks import slices
@@ -14,11 +14,11 @@ from gpudr._runtime.memory import block_length
 _HIGHEST_ORDER = 64  # of a norm whose gradient is taken; beyond it, nearly tied gaps still count
 
 
-def paired_sums(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> Array:
+def paired_sums(A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray) -> Array:
     """By differences: squared distances of prepared points, or a sparse cloud's own fold."""
     if not A.sparse:
-        i, j = A.place.put(i, np.int64), A.place.put(j, np.int64)
-        return dense.paired_squares(A.points, i, B.points, j, A.place, A.n * B.n)
+        i, j = A.device.asarray(i, np.int64), A.device.asarray(j, np.int64)
+        return dense.paired_squares(A.points, i, B.points, j, A.device, A.n * B.n)
     out, mine, theirs = np.empty(len(i)), A.sparse_points, B.sparse_points
     for part in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
         out[part] = SparsePoints(mine.X[i[part]] - theirs.X[j[part]], mine.kind).alone
@@ -31,7 +31,9 @@ def out_of_range(sums: Array) -> Array:
     return ~((sums >= float(limits.tiny / limits.eps)) & (sums <= float(limits.max)))
 
 
-def scaled_distances(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> np.ndarray:
+def scaled_distances(
+    A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray
+) -> np.ndarray:
     """True distances under a norm. Each pair is scaled by its own largest difference."""
     out, p = np.zeros(len(i)), A.metric.order
     with np.errstate(all="ignore"):
@@ -42,7 +44,9 @@ def scaled_distances(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> np.nda
         return out**A.metric.degree
 
 
-def condition_numbers(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> np.ndarray:
+def condition_numbers(
+    A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray
+) -> np.ndarray:
     """How many times the norm of each difference magnifies a relative error of the coordinates.
 
     Equal coordinates are rounded alike, so a fill value that both points hold adds nothing.
@@ -69,7 +73,9 @@ def _relative_gaps(
     return largest, gaps / largest.repeat(np.diff(starts, append=len(gaps)))
 
 
-def _differing(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> Iterator[list[np.ndarray]]:
+def _differing(
+    A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray
+) -> Iterator[list[np.ndarray]]:
     """The coordinates in which pairs differ, end to end on the host, a few pairs at a time.
 
     Yields the pairs that differ at all, where each one starts, and the values at both its ends.
@@ -86,7 +92,7 @@ def _differing(A: Cloud, i: np.ndarray, B: Cloud, j: np.ndarray) -> Iterator[lis
             differ = both.data.real != both.data.imag
             pair, x, y = both.row[differ], both.data.real[differ], both.data.imag[differ]
         else:
-            x, y = to_host(A.place.take(X, i[part])), to_host(B.place.take(Y, j[part]))
+            x, y = to_host(A.device.take(X, i[part])), to_host(B.device.take(Y, j[part]))
             differ = x != y
             pair, x, y = np.arange(len(part)).repeat(differ.sum(axis=1)), x[differ], y[differ]
         if len(starts := np.flatnonzero(np.diff(pair, prepend=-1))):

@@ -9,14 +9,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpudr._algorithms.pairwise.metrics import Metric, densified
-from gpudr._algorithms.units import in_units, largest
+from gpudr._algorithms.units import in_units, max_abs
 from gpudr._kernels.array_ops import sqrt_in_place
 from gpudr._kernels.csr import row_of, row_view
 from gpudr._kernels.distances import dense
 from gpudr._kernels.distances.sparse import SparsePoints
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import HOST, Array, Place, dtype_of, place_of, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, fits
 
 # Between these, float32 holds the squares of coordinates and of their typical differences.
@@ -33,7 +33,7 @@ class Scale(NamedTuple):
     extreme: bool
 
 
-class Cloud:
+class PreparedPoints:
     """Points prepared for a metric.
 
     `like` is the cloud that they will be measured against. `reach` is the largest coordinate of
@@ -48,17 +48,17 @@ class Cloud:
         X: Array,
         metric: Metric,
         dtype: np.dtype,
-        place: Place,
-        like: "Cloud | None" = None,
+        device: Device,
+        like: "PreparedPoints | None" = None,
         reach: float = 0.0,
     ) -> None:
         self.given, self.metric, self.dtype, self.n, self.like = X, metric, dtype, X.shape[0], like
         self.precision = coarser(dtype, X)
         self.indexes: dict[Hashable, Any] = {}  # what a neighbour search builds once
-        self.sparse: bool = like.sparse if like else _stays_sparse(X, metric, place)
-        self.place = place if metric.native and not self.sparse else HOST
+        self.sparse: bool = like.sparse if like else _stays_sparse(X, metric, device)
+        self.device = device if metric.native and not self.sparse else HOST
         X = self._held(X, like.working_dtype if like else dtype)
-        self.scale: Scale = like.scale if like else _scale_of(X, metric, reach, self.place)
+        self.scale: Scale = like.scale if like else _scale_of(X, metric, reach, self.device)
         self.size, self.unit, self.extreme = self.scale
         self.working_dtype: np.dtype = np.dtype(np.float64) if self.extreme else dtype
         X = self._held(X, self.working_dtype)
@@ -66,52 +66,54 @@ class Cloud:
         self.points, self.offsets = self._prepared(X)
         self.unscaled = X if metric.degree else self.points
 
-    def reaching(self, X: Array) -> "Cloud":
+    def reaching(self, X: Array) -> "PreparedPoints":
         """This cloud, or the same points on a scale that has room for those of `X` too."""
-        home, values = place_of(X), X.data if sp.issparse(X) else X
-        with home.current():
-            floats = values if dtype_of(values).kind == "f" else home.put(values, np.float64)
-            reach = largest(floats, home)
+        input_device, values = device_of(X), X.data if sp.issparse(X) else X
+        with input_device.current():
+            floats = (
+                values if dtype_of(values).kind == "f" else input_device.asarray(values, np.float64)
+            )
+            reach = max_abs(floats, input_device)
         if reach <= max(self.size, 0 if self.extreme else _LARGEST_SIZE):
             return self
-        return Cloud(self.given, self.metric, self.dtype, self.place, reach=reach)
+        return PreparedPoints(self.given, self.metric, self.dtype, self.device, reach=reach)
 
     def _held(self, X: Array, dtype: np.dtype) -> Array:
         if self.sparse:
             return sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
-        return densified(X, self.place, dtype)
+        return densified(X, self.device, dtype)
 
     def _prepared(self, X: Array) -> tuple[Array, np.ndarray]:
-        place, dtype, name = self.place, self.working_dtype, self.metric.name
+        device, dtype, name = self.device, self.working_dtype, self.metric.name
         offsets = np.broadcast_to(0.0, self.n)
         if name == "haversine":
-            _check_radians(X, place)
+            _check_radians(X, device)
         if not self.metric.native:
             return X, offsets
         X = in_units(X, self.unit)
         if name == "jaccard":
-            return (X != 0).astype(dtype) if self.sparse else place.put(X != 0, dtype), offsets
+            return (X != 0).astype(dtype) if self.sparse else device.asarray(X != 0, dtype), offsets
         if name not in ("cosine", "correlation", "haversine"):
             return X, offsets
         if self.sparse:
             return _sparse_directions(X), offsets
-        X = cast(X, np.float64, place)
+        X = cast(X, np.float64, device)
         if name == "haversine":
-            return _on_globe(X, place), np.abs(to_host(X)).max(axis=1)
+            return _on_globe(X, device), np.abs(to_host(X)).max(axis=1)
         if name == "correlation":
-            X, means = _less_own_means(X, place)
-        directions = _directions(X, place)
+            X, means = _less_own_means(X, device)
+        directions = _directions(X, device)
         if name == "correlation":
-            lengths = place.xp.vecdot(X, directions[:, :-1])  # with no square that could overflow
+            lengths = device.xp.vecdot(X, directions[:, :-1])  # with no square that could overflow
             offsets = np.abs(to_host(means / lengths))
-        return place.put(directions, dtype), offsets
+        return device.asarray(directions, dtype), offsets
 
     @cached_property
-    def centre(self) -> Array:
+    def center(self) -> Array:
         if self.like:
-            return self.like.centre
+            return self.like.center
         # Any point amid the data will do, and a median of some rows ignores outliers.
-        sample = self.place.xp.sort(self.points[:: max(1, self.n // _SAMPLE_ROWS), :], axis=0)
+        sample = self.device.xp.sort(self.points[:: max(1, self.n // _SAMPLE_ROWS), :], axis=0)
         return sample[sample.shape[0] // 2, :]
 
     @cached_property
@@ -126,16 +128,16 @@ class Cloud:
     @cached_property
     def lifted(self) -> Array:
         """Rows [x, x x, 1] of centred points x, whose product with [-2 y, 1, y y] is |x - y|²."""
-        out = self.place.empty((self.n, self.points.shape[1] + 2), dtype_of(self.points))
-        for rows in slices(self.n, block_length(self.place, 8 * out.shape[1], 1 << 19)):
-            X = self.points[rows, :] - self.centre
-            out[rows, :-2], out[rows, -2], out[rows, -1] = X, self.place.xp.vecdot(X, X), 1
+        out = self.device.empty((self.n, self.points.shape[1] + 2), dtype_of(self.points))
+        for rows in slices(self.n, block_length(self.device, 8 * out.shape[1], 1 << 19)):
+            X = self.points[rows, :] - self.center
+            out[rows, :-2], out[rows, -2], out[rows, -1] = X, self.device.xp.vecdot(X, X), 1
         return out
 
     @cached_property
     def counts(self) -> Array | None:
         """Each point's sum, if its coordinates are counts: those add exactly in any order."""
-        xp, X = self.place.xp, self.points
+        xp, X = self.device.xp, self.points
         if xp.min(X) < 0 or xp.any(xp.round(X) != X):
             return None
         sums = xp.sum(X, axis=1)
@@ -143,15 +145,15 @@ class Cloud:
 
     def columns(self, index: Any) -> Array:
         """Some of the points as dense columns."""
-        take = row_view if self.sparse else self.place.take
-        return densified(take(self.points, index), self.place, None).T
+        take = row_view if self.sparse else self.device.take
+        return densified(take(self.points, index), self.device, None).T
 
     def true_distances(self, raw: Array) -> Array:
         """From squared distances of prepared points, or from another metric's fold.
 
         It may overwrite `raw`: fresh memory costs more than the arithmetic.
         """
-        name, xp = self.metric.name, place_of(raw).xp
+        name, xp = self.metric.name, device_of(raw).xp
         if name == "euclidean" and self.metric.native:
             raw = sqrt_in_place(raw)
         elif name in ("cosine", "correlation") and self.metric.native:
@@ -180,8 +182,8 @@ def coarser(dtype: np.dtype, X: Array) -> np.dtype:
     return np.dtype(np.float32) if dtype_of(X) == np.float32 else dtype
 
 
-def _scale_of(X: Array, metric: Metric, reach: float, place: Place) -> Scale:
-    size = max(largest(X.data if sp.issparse(X) else X, place), reach)
+def _scale_of(X: Array, metric: Metric, reach: float, device: Device) -> Scale:
+    size = max(max_abs(X.data if sp.issparse(X) else X, device), reach)
     spread = _typical_spread(X) or size
     extreme = spread < _SMALLEST_SPREAD or size > _LARGEST_SIZE
     unit = size / _LARGEST_IN_UNITS
@@ -199,25 +201,25 @@ def _typical_spread(X: Array) -> float:
     if sp.issparse(X):
         spreads = abs(sample).max(axis=1).toarray().ravel()
     else:
-        halves = HOST.put(sample, np.float64) / 2  # whose differences cannot overflow
+        halves = HOST.asarray(sample, np.float64) / 2  # whose differences cannot overflow
         middle = np.sort(halves, axis=0)[len(halves) // 2]
         spreads = np.abs(halves - middle).max(axis=1)
     spreads = np.sort(spreads[spreads > 0])
     return 2 * min(float(spreads[len(spreads) // 2]), _LARGEST_IN_UNITS) if len(spreads) else 0.0
 
 
-def _stays_sparse(X: Array, metric: Metric, place: Place) -> bool:
+def _stays_sparse(X: Array, metric: Metric, device: Device) -> bool:
     """Dense products are quicker unless a matrix is wide and nearly empty."""
     if not sp.issparse(X) or X.shape[1] <= 64 or (metric.native and metric.name == "correlation"):
         return False
-    return 20 * X.nnz < math.prod(X.shape) or not fits(32 * math.prod(X.shape), place)
+    return 20 * X.nnz < math.prod(X.shape) or not fits(32 * math.prod(X.shape), device)
 
 
-def _check_radians(X: Array, place: Place) -> None:
+def _check_radians(X: Array, device: Device) -> None:
     if X.shape[1] != 2:
         raise ValueError("The haversine metric needs 2 columns: latitude and longitude.")
     for column, (angle, limit) in enumerate([("latitude", math.pi / 2), ("longitude", math.tau)]):
-        if (size := largest(X[:, column], place)) > limit * (1 + _ANGLE_ROUNDING):
+        if (size := max_abs(X[:, column], device)) > limit * (1 + _ANGLE_ROUNDING):
             raise ValueError(
                 f"The haversine metric takes latitude and longitude in radians, but a {angle} has "
                 f"the magnitude {size:g}. Convert degrees with numpy.radians, and put the "
@@ -225,15 +227,15 @@ def _check_radians(X: Array, place: Place) -> None:
             )
 
 
-def _on_globe(X: Array, place: Place) -> Array:
-    xp = place.xp
+def _on_globe(X: Array, device: Device) -> Array:
+    xp = device.xp
     ring = xp.cos(X[:, 0])
     return xp.stack([ring * xp.cos(X[:, 1]), ring * xp.sin(X[:, 1]), xp.sin(X[:, 0])], axis=1)
 
 
-def _less_own_means(X: Array, place: Place) -> tuple[Array, Array]:
+def _less_own_means(X: Array, device: Device) -> tuple[Array, Array]:
     """Centred rows, and their means."""
-    xp, first = place.xp, X[:, :1]
+    xp, first = device.xp, X[:, :1]
     X = X - first
     if xp.any(flat := xp.all(X == 0, axis=1)):
         raise ValueError(
@@ -244,12 +246,12 @@ def _less_own_means(X: Array, place: Place) -> tuple[Array, Array]:
     return X - means, (first + means)[:, 0]
 
 
-def _directions(X: Array, place: Place) -> Array:
+def _directions(X: Array, device: Device) -> Array:
     """Rows of length 1. Each is first divided by its largest entry, so multiples come out equal.
 
     A zero row gets an axis of its own, at cosine distance 1 from every other row.
     """
-    xp = place.xp
+    xp = device.xp
     size = xp.max(xp.abs(X), axis=1, keepdims=True)
     zero = xp.astype(size == 0, X.dtype)
     X = xp.concat([X / (size + zero), zero], axis=1)

@@ -7,27 +7,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpudr._algorithms.units import largest
-from gpudr._runtime.blocks import even_length, slices, stack
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._algorithms.units import max_abs
+from gpudr._runtime.blocks import even_length, slices, stack_blocks
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.memory import block_length
-from gpudr._runtime.panels import Store, fold_panels, release_workers
+from gpudr._runtime.panels import BlockCache, fold_panels, release_workers
 
 Step = Callable[..., None]
 
 
-class Distances:
+class DistanceSource:
     """Subclasses give `rows` and `_panel`, and `recipe` if they can go to a cluster."""
 
     layers: tuple[int, ...] = ()  # leading axes of a panel
-    worth_keeping = True
+    worth_caching = True
     by_column = False  # how a panel lies in memory
-    in_place = False  # whether a panel is only a view of the caller's array
+    is_view = False  # whether a panel is only a view of the caller's array
     missing = False  # whether some distances are NaN
 
-    def __init__(self, n: int, dtype: np.dtype, place: Place) -> None:
-        self.n, self.dtype, self.place = n, dtype, place
-        self._store: Store | None = None
+    def __init__(self, n: int, dtype: np.dtype, device: Device) -> None:
+        self.n, self.dtype, self.device = n, dtype, device
+        self._store: BlockCache | None = None
         self.on_workers: Any = None
 
     def __enter__(self) -> Self:
@@ -44,11 +44,11 @@ class Distances:
         """These rows up to the diagonal: at least ``rows.stop`` columns."""
         raise NotImplementedError
 
-    def in_float64(self) -> "Distances":
+    def in_float64(self) -> "DistanceSource":
         """The same distances, computed in float64."""
         raise NotImplementedError
 
-    def recipe(self) -> Callable[[Place], "Distances"] | None:
+    def recipe(self) -> Callable[[Device], "DistanceSource"] | None:
         """A picklable function that builds this source elsewhere, if that takes no n x n array."""
         return None
 
@@ -62,15 +62,17 @@ class Distances:
         """Rows in a block."""
         # A view costs no memory, and each block costs a turn at the interpreter's lock.
         longest = block_length(
-            self.place, self.n * self.dtype.itemsize, 1 << (25 if self.in_place else 22)
+            self.device, self.n * self.dtype.itemsize, 1 << (25 if self.is_view else 22)
         )
-        return even_length(self.n, longest, self.place)
+        return even_length(self.n, longest, self.device)
 
     def keep(self, share: float) -> None:
         """From now on store each panel when it is first computed, if that `share` of them fits."""
-        if self.worth_keeping and self._store is None:
+        if self.worth_caching and self._store is None:
             entries = share * self.n * (self.n + min(self.height, self.n)) / 2
-            self._store = Store.if_it_fits(math.prod(self.layers) * entries, self.dtype, self.place)
+            self._store = BlockCache.if_it_fits(
+                math.prod(self.layers) * entries, self.dtype, self.device
+            )
 
     def keep_all(self) -> None:
         self.keep(1.0)
@@ -100,25 +102,27 @@ class Distances:
         """Many rows, or all, computed in blocks."""
         chosen = np.arange(self.n) if index is None else index
         shape = len(chosen), self.n
-        return stack(
+        return stack_blocks(
             lambda part: self.rows(part if index is None else chosen[part]),
             shape,
             self.dtype,
             self.height,
-            self.place,
+            self.device,
             "distances",
         )
 
     @cached_property
     def extent(self) -> float:
         """About the largest distance: at least half of it, by the triangle inequality."""
-        return largest(self.rows(slice(0, 1)), self.place)
+        return max_abs(self.rows(slice(0, 1)), self.device)
 
     def panels(self) -> list[slice]:
         return slices(self.n, self.height)
 
 
-def off_diagonal(rows: Any, width: int, place: Place) -> Array:
+def off_diagonal(rows: Any, width: int, device: Device) -> Array:
     """A mask for the first `width` columns of these rows."""
-    index = place.arange(rows.start, rows.stop) if isinstance(rows, slice) else place.put(rows)
-    return index[:, None] != place.arange(0, width)[None, :]
+    index = (
+        device.arange(rows.start, rows.stop) if isinstance(rows, slice) else device.asarray(rows)
+    )
+    return index[:, None] != device.arange(0, width)[None, :]

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 from gpudr._algorithms.pairwise.outliers import evenly, similarity_rounding, typical_of
-from gpudr._algorithms.units import largest
+from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import extremes
 from gpudr._kernels.distances.symmetry import quick_strip
-from gpudr._runtime.blocks import each, slices
+from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.memory import block_length
@@ -42,7 +42,7 @@ class Findings:
         )
 
 
-class Scan:
+class Validator:
     """A quick look at every tile on its own device, and a close one on the host at odd tiles.
 
     Rounding is measured against the usual entry: one far point would set the largest.
@@ -51,11 +51,11 @@ class Scan:
     def __init__(self, data: Input, *, square: bool, missing: bool = False) -> None:
         self.data = data
         self.missing = missing
-        self.home, self.xp = data.home, data.home.xp
+        self.input_device, self.xp = data.device, data.device.xp
         sample = self._sample(square)
         self.scale = _SCALE_PER_MEDIAN * typical_of(sample)
         self.slack = max(_DOT_PRODUCT_ERROR * self.scale, similarity_rounding(sample))
-        side = math.isqrt(block_length(self.home, 8, 1 << 19))
+        side = math.isqrt(block_length(self.input_device, 8, 1 << 19))
         self.strips = slices(data.shape[0], side) if square else []
         self.filled = self._filled_triangle() if square else None
 
@@ -77,24 +77,28 @@ class Scan:
 
     def rectangle(self) -> Findings:
         m, n = self.data.shape
-        parts = slices(m, block_length(self.home, 8 * n))
+        parts = slices(m, block_length(self.input_device, 8 * n))
         return _merged(
             [self._check(self._tile(rows, slice(0, n)), rows.start, 0) for rows in parts]
         )
 
     def condensed(self) -> tuple[Layout, Findings]:
         def check(part: slice) -> Findings:
-            return self._check(self.home.put(self.data.values[part], self.data.dtype), part.start)
+            return self._check(
+                self.input_device.asarray(self.data.values[part], self.data.dtype), part.start
+            )
 
-        parts = slices(self.data.shape[0], block_length(self.home, 8, 1 << 20))
-        return "condensed", _merged(each(check, parts, self.home, "checking"))
+        parts = slices(self.data.shape[0], block_length(self.input_device, 8, 1 << 20))
+        return "condensed", _merged(map_blocks(check, parts, self.input_device, "checking"))
 
     def square(self, any_diagonal: bool) -> tuple[Layout, Findings]:
-        found = _merged(each(self._strip, self.strips, self.home, "checking"))
+        found = _merged(map_blocks(self._strip, self.strips, self.input_device, "checking"))
         scale = min(found.top, self.scale or found.top)
         noise = 16 * float(np.finfo(self.data.dtype).eps) * scale
         if found.asymmetry > noise:
-            each(lambda rows: self._compare(rows, scale), self.strips, self.home, "checking")
+            map_blocks(
+                lambda rows: self._compare(rows, scale), self.strips, self.input_device, "checking"
+            )
         diagonal = to_host(self.xp.linalg.diagonal(self.data.values)).astype(np.float64)
         if not any_diagonal:
             self._check_diagonal(diagonal, scale)
@@ -103,7 +107,7 @@ class Scan:
         return self.filled or ("plain" if plain else "average"), found
 
     def _tile(self, rows: slice, columns: slice) -> Array:
-        return self.home.put(self.data.values[rows, columns], self.data.dtype)
+        return self.input_device.asarray(self.data.values[rows, columns], self.data.dtype)
 
     def _filled_triangle(self) -> Layout | None:
         """Which triangle is filled, if the other is blank. A full table shows at once."""
@@ -111,7 +115,9 @@ class Scan:
         views: dict[Layout, Array] = {"lower": self.data.values, "upper": self.data.values.T}
         for name, values in views.items():
             for rows in (slice(0, 1), *self.strips):
-                block = xp.triu(self.home.put(values[rows, rows.start :], self.data.dtype), k=1)
+                block = xp.triu(
+                    self.input_device.asarray(values[rows, rows.start :], self.data.dtype), k=1
+                )
                 if xp.any((block != 0) & ~xp.isnan(block)):
                     break
             else:
@@ -128,7 +134,7 @@ class Scan:
         return lower, upper
 
     def _strip(self, rows: slice) -> Findings:
-        if not self.filled and (quick := quick_strip(self.data.values, rows, self.home)):
+        if not self.filled and (quick := quick_strip(self.data.values, rows, self.input_device)):
             return Findings(*quick)
         xp, found = self.xp, Findings()
         for columns in self.strips[: self.strips.index(rows) + 1]:
@@ -137,20 +143,20 @@ class Scan:
             if self.filled:
                 continue
             found |= self._check(upper, rows.start, columns.start, flipped=True)
-            gap = largest(lower - upper, self.home)
+            gap = max_abs(lower - upper, self.input_device)
             if math.isnan(gap):
                 both = xp.isnan(lower) & xp.isnan(upper)
-                gap = largest(xp.where(both, 0.0, lower - upper), self.home)
+                gap = max_abs(xp.where(both, 0.0, lower - upper), self.input_device)
             found |= Findings(asymmetry=math.inf if math.isnan(gap) else gap)
         return found
 
     def _check(self, tile: Array, *corner: int, flipped: bool = False) -> Findings:
         """No entry may be infinite or clearly negative."""
         xp = self.xp
-        low, top = extremes(tile, self.home)
+        low, top = extremes(tile, self.input_device)
         if missing := self.missing and math.isnan(low + top):
             tile = xp.where(xp.isnan(tile), 0.0, tile)
-            low, top = extremes(tile, self.home)
+            low, top = extremes(tile, self.input_device)
         if not math.isfinite(top - low) or low < -self.slack:
             values = to_host(tile)
             bad = ~np.isfinite(values)

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpudr._algorithms.units import in_units, largest, unit_for
+from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels import csr
-from gpudr._kernels.array_ops import by_rows, longest_sum, put_product
+from gpudr._kernels.array_ops import c_contiguous, longest_sum, put_product
 from gpudr._kernels.scatter import is_narrow, narrow_scatter
-from gpudr._runtime.blocks import each, fold, slices
-from gpudr._runtime.devices.device import HOST, Array, Place, dtype_of, place_of, to_host
+from gpudr._runtime.blocks import accumulate, map_blocks, slices
+from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, require_if_large
 
 _FAR = 16  # deviations from the origin, at which float64 products lose 8 bits
 _NEAR_SUBNORMAL = 2.0**-80  # float32 data below this size has digits that are subnormal
 
 
-class Shifted:
+class ShiftedData:
     """Z = (X - shift) / unit. The shift is near enough to the mean for Z's products to be exact."""
 
     def __init__(
-        self, X: Array, shift: np.ndarray, unit: float, dtype: np.dtype, place: Place
+        self, X: Array, shift: np.ndarray, unit: float, dtype: np.dtype, device: Device
     ) -> None:
-        self.shift, self.unit, self.dtype, self.place = shift, unit, dtype, place
+        self.shift, self.unit, self.dtype, self.device = shift, unit, dtype, device
         self.n, self.d = X.shape
         self.sparse = sp.issparse(X)
         if self.sparse:
@@ -38,14 +38,16 @@ class Shifted:
                 X = X - sp.csr_array(np.ones((self.n, 1))) @ sp.csr_array(shift[None, :])
             X = in_units(X, unit)
         self.X = X
-        self._subtracted = place.put(shift) if np.count_nonzero(shift) and not self.sparse else None
+        self._subtracted = (
+            device.asarray(shift) if np.count_nonzero(shift) and not self.sparse else None
+        )
 
     def block(self, rows: slice, columns: slice = slice(None), dtype: Any = None) -> Array:
         """Dense on the place, or sparse on the host."""
         if self.sparse:
             block = csr.row_view(self.X, rows)
             return block if columns in (slice(None), slice(0, self.d)) else block[:, columns]
-        block = self.place.put(self.X[rows, columns], dtype or self.dtype)
+        block = self.device.asarray(self.X[rows, columns], dtype or self.dtype)
         if self._subtracted is not None:
             block = block - self._subtracted[columns]
         return in_units(block, self.unit)
@@ -54,36 +56,36 @@ class Shifted:
         """Rows in a block: few enough to stay in cache, but at least `least` if memory allows."""
         row = 12 * self.X.nnz / self.n + 8 if self.sparse else self.d * self.dtype.itemsize
         return block_length(
-            self.place, row, int(max(1 << (22 if self.sparse else 20), least * row))
+            self.device, row, int(max(1 << (22 if self.sparse else 20), least * row))
         )
 
     def times(self, block: Array, V: Array) -> Array:
         if self.sparse:  # sparse products run on the host
             product = (block @ V).toarray() if sp.issparse(V) else block @ to_host(V)
-            return self.place.put(product)
+            return self.device.asarray(product)
         return block @ V
 
     def sums(
         self, step: Callable[[Array], list[Array]], height: int, dtype: Any = None
     ) -> list[Array]:
         """The float64 sums, over row blocks, of the arrays that `step` returns."""
-        blocks = slices(self.n, min(height, longest_sum(dtype or self.dtype, self.place)))
+        blocks = slices(self.n, min(height, longest_sum(dtype or self.dtype, self.device)))
         return self.total(lambda rows: step(self.block(rows, dtype=dtype)), blocks)
 
     def total(self, terms: Callable[[slice], list[Array]], blocks: list[slice]) -> list[Array]:
         def add(totals: list[Array], block: slice) -> None:
             if not totals:
-                totals += [self.place.put(term, np.float64) for term in terms(block)]
+                totals += [self.device.asarray(term, np.float64) for term in terms(block)]
                 return
             for position, term in enumerate(terms(block)):
                 totals[position] += term
 
-        shares: list[list[Array]] = fold(add, blocks, list, self.place, "covariance")
+        shares: list[list[Array]] = accumulate(add, blocks, list, self.device, "covariance")
         return [sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True)]
 
     def scatter(self) -> list[Array]:
         """Z'Z, and the column sums."""
-        if self.unit == 1 and is_narrow(self.X, self.place):
+        if self.unit == 1 and is_narrow(self.X, self.device):
             blocks = slices(self.n, 1 << 16)
             return self.total(lambda rows: narrow_scatter(self.X[rows], self.shift), blocks)
         height = self.height(min(4 * self.d, 1024))
@@ -99,68 +101,74 @@ class Shifted:
 
         def moments(B: Array) -> list[Array]:
             columns = B.indices.astype(np.intp)
-            return [self.place.put(np.bincount(columns, x, self.d)) for x in (B.data, B.data**2)]
+            return [
+                self.device.asarray(np.bincount(columns, x, self.d)) for x in (B.data, B.data**2)
+            ]
 
         return self.sums(moments, self.height())
 
     def column_sums(self, block: Array) -> Array:
         # A product, since NumPy sums the columns of a narrow block slowly.
-        return self.times(block.T, self.place.full(block.shape[0], 1.0, dtype_of(block)))
+        return self.times(block.T, self.device.full(block.shape[0], 1.0, dtype_of(block)))
 
     def affine(self, V: Array, offset: Array) -> Array:
         """Z V + offset, in the data's dtype."""
-        place, dtype, k = self.place, self.dtype, V.shape[1]
-        V, offset = place.put(V, dtype), place.put(offset, dtype)[None, :]
-        V = by_rows(V, place) if self.n > k else V
-        height = min(self.height(min(4 * k, 512)), max(512, block_length(place, 8 * k, 1 << 20)))
-        require_result((self.n, k), dtype, place)
-        out = place.empty((self.n, k), dtype)
+        device, dtype, k = self.device, self.dtype, V.shape[1]
+        V, offset = device.asarray(V, dtype), device.asarray(offset, dtype)[None, :]
+        V = c_contiguous(V, device) if self.n > k else V
+        height = min(self.height(min(4 * k, 512)), max(512, block_length(device, 8 * k, 1 << 20)))
+        require_result((self.n, k), dtype, device)
+        out = device.empty((self.n, k), dtype)
 
         def fill(rows: slice) -> None:
             if self.sparse:
-                out[rows, :] = place.put(self.times(self.block(rows), V), dtype)
+                out[rows, :] = device.asarray(self.times(self.block(rows), V), dtype)
             else:
-                put_product(out, rows, self.block(rows), V, place)
+                put_product(out, rows, self.block(rows), V, device)
             out[rows, :] += offset
 
-        each(fill, slices(self.n, height), place, "projection")
+        map_blocks(fill, slices(self.n, height), device, "projection")
         return out
 
 
-def require_result(shape: tuple[int, int], dtype: np.dtype, place: Place) -> None:
+def require_result(shape: tuple[int, int], dtype: np.dtype, device: Device) -> None:
     job = f"A result of {shape[0]:,} x {shape[1]:,}"
-    require_if_large(math.prod(shape) * dtype.itemsize, place, job, "Pass fewer rows at a time")
+    require_if_large(math.prod(shape) * dtype.itemsize, device, job, "Pass fewer rows at a time")
 
 
-def place_for(size: float, dtype: np.dtype, place: Place) -> Place:
+def device_for(size: float, dtype: np.dtype, device: Device) -> Device:
     """The host for tiny float32 data: CuPy flushes subnormal numbers to zero, even in a cast."""
-    return HOST if dtype == np.float32 and 0 < size < _NEAR_SUBNORMAL else place
+    return HOST if dtype == np.float32 and 0 < size < _NEAR_SUBNORMAL else device
 
 
-def shifted(X: Array, dtype: np.dtype, place: Place, careful: bool = False) -> Shifted:
+def shifted(X: Array, dtype: np.dtype, device: Device, careful: bool = False) -> ShiftedData:
     """Shift and unit come from a sample of rows or, if `careful`, from all of them."""
     n, d = X.shape
     if sp.issparse(X):
-        Z = Shifted(X, np.zeros(d, dtype), unit_for(largest(X.data, HOST)), dtype, place)
+        Z = ShiftedData(X, np.zeros(d, dtype), unit_for(max_abs(X.data, HOST)), dtype, device)
         sums, squares = map(to_host, Z.column_moments)
         # A shift fills a column, but one whose mean is so large is nearly full already.
         if not (far := sums * sums > (1 - _FAR**-2) * n * squares).any():
             return Z
         shift = np.zeros(d, dtype)
         shift[far] = _middle(X[:: max(1, n // 64)][:, far].toarray().astype(np.float64))[0]
-        return Shifted(X, shift, Z.unit, dtype, place)
-    home = place_of(X)
+        return ShiftedData(X, shift, Z.unit, dtype, device)
+    input_device = device_of(X)
     middle, spread = _middle(
-        HOST.put(X[:: max(1, n // max(8, min(64, (1 << 17) // d))), :], np.float64)
+        HOST.asarray(X[:: max(1, n // max(8, min(64, (1 << 17) // d))), :], np.float64)
     )
     shift, extent = middle.astype(dtype), float(spread.max())
     if careful or extent == 0:
-        blocks = slices(n, block_length(home, 8 * d))
+        blocks = slices(n, block_length(input_device, 8 * d))
         extent = max(
-            largest(home.put(X[rows, :], np.float64) - home.put(shift), home) for rows in blocks
+            max_abs(
+                input_device.asarray(X[rows, :], np.float64) - input_device.asarray(shift),
+                input_device,
+            )
+            for rows in blocks
         )
     unit = unit_for(extent) if math.isfinite(extent) else 1.0
-    return Shifted(X, needed(shift, spread), unit, dtype, place_for(extent, dtype, place))
+    return ShiftedData(X, needed(shift, spread), unit, dtype, device_for(extent, dtype, device))
 
 
 def needed(shift: np.ndarray, spread: np.ndarray, is_sparse: bool = False) -> np.ndarray:

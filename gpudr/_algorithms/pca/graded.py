@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from gpudr._runtime.devices.device import HOST, Array, place_of
+from gpudr._runtime.devices.device import HOST, Array, device_of
 from gpudr._runtime.memory import require_if_large
 
 _CANCELED = 2.0**-42  # a sum below this share of its terms is rounding
@@ -51,7 +51,7 @@ def sampled_sizes(X: Array) -> np.ndarray:
         columns = np.unique(sample.indices)
         sample = sample[:, columns].toarray().astype(np.float64)
     else:
-        sample = HOST.put(X[:: max(1, n // count), :], np.float64)
+        sample = HOST.asarray(X[:: max(1, n // count), :], np.float64)
     sizes = np.zeros(d)
     if sample.size:
         sizes[columns] = ordinary_sizes(sample - nearest_to_zero(sample))
@@ -136,7 +136,7 @@ def split_by_elimination(
 
 def without_rounding(sums: Array, terms: Array) -> Array:
     """Zero where `sums` are only the rounding of `terms`, the sums of their terms' magnitudes."""
-    xp = place_of(sums).xp
+    xp = device_of(sums).xp
     return xp.where(xp.abs(sums) < _CANCELED * terms, 0.0, sums)
 
 

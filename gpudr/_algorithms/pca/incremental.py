@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpudr._algorithms.pca import graded
-from gpudr._algorithms.pca.result import Axes
+from gpudr._algorithms.pca.result import PrincipalAxes
 from gpudr._kernels.array_ops import decompose
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import HOST, Place, to_host
+from gpudr._runtime.devices.device import HOST, Device, to_host
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.job import threaded_blas
 from gpudr._runtime.memory import block_length, require_if_large
@@ -45,7 +45,7 @@ class Summary:
             rows[:, used] = triangle
         return rows, huge
 
-    def axes(self, place: Place, count: int | None = None) -> Axes:
+    def axes(self, device: Device, count: int | None = None) -> PrincipalAxes:
         """All axes or, with a `count`, at least so many."""
         n, d = self.n, len(self.shift)
         count = min(n, d) if count is None else count
@@ -62,10 +62,10 @@ class Summary:
                 singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
             spread = np.minimum(spread, known)
             tail = np.diff(means, axis=0)
-            return Axes(n, self.shift, means[0], spread, singular, V, state, tail=tail)
+            return PrincipalAxes(n, self.shift, means[0], spread, singular, V, state, tail=tail)
         with threaded_blas():
-            V, singular, _ = decompose("svd", place.put(factor).T, place, full_matrices=False)
-        return Axes(n, self.shift, means[-1], spread, to_host(singular), V, state)
+            V, singular, _ = decompose("svd", device.asarray(factor).T, device, full_matrices=False)
+        return PrincipalAxes(n, self.shift, means[-1], spread, to_host(singular), V, state)
 
 
 def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray]:
@@ -112,7 +112,7 @@ def of_rows(data: Input) -> Summary:
 
     def of_block(rows: slice) -> Summary:
         X = data.values[rows, :]
-        X = HOST.put(X.toarray() if data.sparse else X, np.float64)
+        X = HOST.asarray(X.toarray() if data.sparse else X, np.float64)
         check_range(data, X, rows.start)
         shift = graded.nearest_to_zero(X)
         block = np.c_[np.ones(len(X)), X - shift]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.pca.centering import Shifted, needed, place_for, require_result
+from gpudr._algorithms.pca.centering import ShiftedData, device_for, needed, require_result
 from gpudr._algorithms.pca.graded import finest, without_rounding
-from gpudr._algorithms.pca.result import Axes
-from gpudr._runtime.blocks import stack
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._algorithms.pca.result import PrincipalAxes
+from gpudr._runtime.blocks import stack_blocks
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.inputs.read import Input
 
 
@@ -19,7 +19,7 @@ def project(
     error: np.ndarray,
     W: np.ndarray,
     spread: np.ndarray,
-    place: Place,
+    device: Device,
     checked: bool = False,
     tail: np.ndarray | None = None,
 ) -> Array:
@@ -28,7 +28,7 @@ def project(
     Unless the data is `checked`, NaN and infinity are sought in the result, which is smaller.
     """
     X, dtype = data.values, data.dtype if tail is None else np.dtype(np.float64)
-    place = place_for(finest(spread), data.dtype, place)
+    device = device_for(finest(spread), data.dtype, device)
     shift = mean.astype(dtype)
     # Nothing is squared here, so a larger mean is harmless.
     shift = needed(shift, 16 * spread, data.sparse)
@@ -36,23 +36,23 @@ def project(
         shift *= np.bincount(X.indices, minlength=len(shift)) > X.shape[0] / 2
     offset = (np.subtract(shift, mean, dtype=np.float64) - error) @ W
     with np.errstate(all="ignore"):
-        Z = Shifted(X, shift, 1.0, dtype, place)
+        Z = ShiftedData(X, shift, 1.0, dtype, device)
         scores = Z.affine(W, offset) if tail is None else _graded_scores(Z, W, offset, tail)
         if checked:
             return scores
         # BLAS may pass over a column whose weights are all zero.
         quicker = data.shape[0] > 8 * W.shape[1] and not data.sparse and W.any(axis=1).all()
         quicker = quicker and tail is None
-        if not (quicker and math.isfinite(place.xp.sum(scores))):
+        if not (quicker and math.isfinite(device.xp.sum(scores))):
             data.check_finite()
-        return place.put(scores, data.dtype)  # in float32, a huge row's score may be infinite
+        return device.asarray(scores, data.dtype)  # in float32, a huge row's score may be infinite
 
 
-def _graded_scores(Z: Shifted, W: np.ndarray, offset: np.ndarray, tail: np.ndarray) -> Array:
+def _graded_scores(Z: ShiftedData, W: np.ndarray, offset: np.ndarray, tail: np.ndarray) -> Array:
     """Huge values cancel along the ordinary axes, where their rounding must not be the score."""
-    place, xp = Z.place, Z.place.xp
-    moved = place.put(without_rounding(tail @ W, np.abs(tail) @ np.abs(W)).sum(axis=0))
-    weights, added = place.put(W), place.put(offset)
+    device, xp = Z.device, Z.device.xp
+    moved = device.asarray(without_rounding(tail @ W, np.abs(tail) @ np.abs(W)).sum(axis=0))
+    weights, added = device.asarray(W), device.asarray(offset)
 
     def block(rows: slice) -> Array:
         X = Z.block(rows)
@@ -60,11 +60,11 @@ def _graded_scores(Z: Shifted, W: np.ndarray, offset: np.ndarray, tail: np.ndarr
         return without_rounding(scores, Z.times(abs(X), xp.abs(weights)))
 
     shape = Z.n, W.shape[1]
-    require_result(shape, Z.dtype, place)
-    return stack(block, shape, Z.dtype, Z.height(), place, "projection")
+    require_result(shape, Z.dtype, device)
+    return stack_blocks(block, shape, Z.dtype, Z.height(), device, "projection")
 
 
-def origin_of(axes: Axes, dtype: np.dtype) -> dict[str, Any]:
+def origin_of(axes: PrincipalAxes, dtype: np.dtype) -> dict[str, Any]:
     """The arguments of `project` that say where the axes meet."""
     if axes.tail is not None:
         return {"mean": axes.shift, "error": axes.rest, "spread": axes.spread, "tail": axes.tail}

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.linalg import norm
 
-from gpudr._algorithms.eigen.signs import oriented
+from gpudr._algorithms.eigen.signs import orient_axes
 from gpudr._algorithms.pca.minka import most_likely_rank
-from gpudr._runtime.devices.device import Array, place_of, to_host
+from gpudr._runtime.devices.device import Array, device_of, to_host
 
 EPS = float(np.finfo(np.float64).eps)
 
 
 @dataclass
-class Axes:
+class PrincipalAxes:
     """The mean is ``shift + rest``, plus the rows of `tail`: the parts of any huge values.
 
     Sizes are kept as norms, since one range of floats cannot hold the squares of such data.
@@ -46,7 +46,7 @@ class Axes:
     def cleaned(self, k: int, dtype: np.dtype) -> tuple[np.ndarray, Array]:
         """All singular values, zero where they are the data's rounding, and `k` oriented axes."""
         singular, vectors = self.singular, self.vectors
-        place, eps = place_of(vectors), float(np.finfo(dtype).eps)
+        device, eps = device_of(vectors), float(np.finfo(dtype).eps)
         origin = (self.shift + self.rest) * (self.spread > 0)
         rounding = math.sqrt(self.n) * np.hypot(8 * eps * self.spread, eps / 2 * origin)
         # Our own rounding reaches every axis, unless the huge values were kept apart.
@@ -55,13 +55,13 @@ class Axes:
         rounding = rounding if self.tail is None else np.hypot(rounding, arithmetic)
         if singular[-1] <= norm(rounding) + floor:
             with np.errstate(all="ignore"):
-                shares = place.put(rounding)[:, None] * vectors / place.put(singular)
-                noise = to_host(place.xp.sum(shares * shares, axis=0)) + (floor / singular) ** 2
+                shares = device.asarray(rounding)[:, None] * vectors / device.asarray(singular)
+                noise = to_host(device.xp.sum(shares * shares, axis=0)) + (floor / singular) ** 2
             singular = np.where(noise < 1, singular, 0.0)
         if np.count_nonzero(singular[1:] > singular[:-1]):
             order = np.argsort(-singular, kind="stable")
-            singular, vectors = singular[order], place.take(vectors, order, axis=1)
-        return singular, oriented(vectors, singular, k, 0.0, dtype, place)
+            singular, vectors = singular[order], device.take(vectors, order, axis=1)
+        return singular, orient_axes(vectors, singular, k, 0.0, dtype, device)
 
 
 @dataclass
@@ -76,7 +76,9 @@ class Components:
     noise_deviation: float
 
 
-def kept_components(axes: Axes, wanted: int | float | str | None, dtype: np.dtype) -> Components:
+def kept_components(
+    axes: PrincipalAxes, wanted: int | float | str | None, dtype: np.dtype
+) -> Components:
     """`wanted` is a count, a share of the variance, "mle" or None."""
     most = min(axes.n, len(axes.rest))
     count = min(int(wanted), most) if isinstance(wanted, Integral) else most

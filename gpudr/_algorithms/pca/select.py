@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import Enum, auto
 
-from gpudr._runtime.devices.device import Place
+from gpudr._runtime.devices.device import Device
 from gpudr._runtime.memory import fits
 
 SPARE_VECTORS = 16  # that a block solver carries besides the wanted ones, in effect
@@ -36,7 +36,7 @@ class Solver(Enum):
 
 
 def select_solver(
-    shape: tuple[int, int], k: int, nnz: int | None, place: Place, failed: Collection[Solver] = ()
+    shape: tuple[int, int], k: int, nnz: int | None, device: Device, failed: Collection[Solver] = ()
 ) -> Solver:
     """The quickest solver for `k` axes that has not `failed`, as LANCZOS and GRAM may.
 
@@ -55,7 +55,7 @@ def select_solver(
         if has_room and has_time and Solver.LANCZOS not in failed:
             return Solver.LANCZOS
         krylov_is_faster = steps > _SPARSE_KRYLOV_FASTER * vectors
-    if krylov_applies and (krylov_is_faster or not fits(SQUARE_BYTES * side * side, place)):
+    if krylov_applies and (krylov_is_faster or not fits(SQUARE_BYTES * side * side, device)):
         return Solver.KRYLOV
     if d <= n:
         return Solver.COVARIANCE

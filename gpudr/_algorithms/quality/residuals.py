@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.source import Distances
-from gpudr._algorithms.units import in_units, largest, unit_for
+from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, place_of, to_host
+from gpudr._runtime.devices.device import Array, device_of, to_host
 from gpudr._runtime.memory import block_length
 
 
 def _tiles(panel: Array, rows: slice, unit: float) -> Iterator[tuple[slice, Array]]:
     """The panel in float64 pieces that stay in cache. The last is the square on the diagonal."""
-    place = place_of(panel)
-    width = max(64, block_length(place, 8 * (rows.stop - rows.start), 1 << 19))
+    device = device_of(panel)
+    width = max(64, block_length(device, 8 * (rows.stop - rows.start), 1 << 19))
     for columns in (*slices(rows.start, width), rows):
-        yield columns, in_units(cast(panel[:, columns], np.float64, place), unit)
+        yield columns, in_units(cast(panel[:, columns], np.float64, device), unit)
 
 
 def _squared_steps(Y: Array, rows: slice, columns: slice) -> Iterator[Array]:
@@ -32,25 +32,25 @@ def _squared_steps(Y: Array, rows: slice, columns: slice) -> Iterator[Array]:
         yield (squared := step)
 
 
-def reconstruction_error(source: Distances, Y: Array) -> float:
+def reconstruction_error(source: DistanceSource, Y: Array) -> float:
     """|B - Y Y'| / n, from the differences of squared distances so that an exact fit gives 0."""
     n, unit = source.n, unit_for(source.extent)
-    place, xp = source.place, source.place.xp
-    Y = in_units(place.put(Y, np.float64), unit)
-    Y = xp.concat([Y, xp.vecdot(Y, Y)[:, None], place.full((n, 1), 1.0)], axis=1)
+    device, xp = source.device, source.device.xp
+    Y = in_units(device.asarray(Y, np.float64), unit)
+    Y = xp.concat([Y, xp.vecdot(Y, Y)[:, None], device.full((n, 1), 1.0)], axis=1)
     sums, squares = to_host(source.fold(_add_misfit, (n, 2), Y, unit, stage="error")).T
-    centred = squares.sum() - 2 * (sums @ sums) / n + (sums.sum() / n) ** 2
-    return math.sqrt(max(centred, 0)) / (2 * n) * unit * unit
+    centered = squares.sum() - 2 * (sums @ sums) / n + (sums.sum() / n) ** 2
+    return math.sqrt(max(centered, 0)) / (2 * n) * unit * unit
 
 
 def _add_misfit(panel: Array, rows: slice, out: Array, Y: Array, unit: float) -> None:
     """`Y` ends in the columns y y and 1, so that one product gives squared distances."""
-    place = place_of(out)
-    xp, ones = place.xp, place.full(rows.stop, 1.0)
+    device = device_of(out)
+    xp, ones = device.xp, device.full(rows.stop, 1.0)
     mine = xp.concat([2 * Y[rows, :-2], -Y[rows, -1:], -Y[rows, -2:-1]], axis=1)
     for columns, given in _tiles(panel, rows, unit):
         left, right, ends = mine, Y[columns, :], (rows, columns)
-        if lies_by_column(given, place):
+        if lies_by_column(given, device):
             given, left, right, ends = given.T, right, left, ends[::-1]
         misfit = left @ right.T
         misfit += given * given
@@ -61,14 +61,14 @@ def _add_misfit(panel: Array, rows: slice, out: Array, Y: Array, unit: float) ->
             out[ends[1], 0] += ones[ends[0]] @ misfit
 
 
-def residual_variance(source: Distances, Y: Array) -> np.ndarray:
+def residual_variance(source: DistanceSource, Y: Array) -> np.ndarray:
     """1 - r² of given against embedded distances, in the first 1, 2, ... dimensions of `Y`."""
-    place, (n, k), unit = source.place, Y.shape, unit_for(source.extent)
-    Y = place.put(Y, np.float64)
-    Y = Y - place.xp.mean(Y, axis=0)
-    Y = Y / (largest(Y, place) or 1.0)
+    device, (n, k), unit = source.device, Y.shape, unit_for(source.extent)
+    Y = device.asarray(Y, np.float64)
+    Y = Y - device.xp.mean(Y, axis=0)
+    Y = Y / (max_abs(Y, device) or 1.0)
     out = source.fold(_add_moments, (n, 2 + 3 * k), Y, unit, stage="residual variance")
-    moments = to_host(place.xp.sum(out, axis=0)) / (n * (n - 1))
+    moments = to_host(device.xp.sum(out, axis=0)) / (n * (n - 1))
     (x, xx), (y, yy, xy) = moments[:2], moments[2:].reshape(k, 3).T
     # Distances that do not vary leave nothing to explain, and explain nothing.
     if xx - x * x <= 1e-13 * xx:
@@ -78,7 +78,7 @@ def residual_variance(source: Distances, Y: Array) -> np.ndarray:
 
 
 def _add_moments(panel: Array, rows: slice, out: Array, Y: Array, unit: float) -> None:
-    xp = place_of(out).xp
+    xp = device_of(out).xp
     for columns, given in _tiles(panel, rows, unit):
         terms = [xp.sum(given, axis=1), xp.vecdot(given, given)]
         for squared in _squared_steps(Y, rows, columns):

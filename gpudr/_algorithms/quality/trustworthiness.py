@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from gpudr._algorithms.neighbors.base import Finder, edges_at_once, others
-from gpudr._algorithms.neighbors.brute import Products, Tiles
+from gpudr._algorithms.neighbors.base import NeighborSearch, edges_at_once, k_neighbors
+from gpudr._algorithms.neighbors.brute import BruteSearch, ProductSearch
 from gpudr._algorithms.neighbors.edges import Edges
 from gpudr._kernels.neighbors.rank_counts import count_below
-from gpudr._runtime.blocks import fold, slices
+from gpudr._runtime.blocks import accumulate, slices
 from gpudr._runtime.devices.device import to_host
 
 
-def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:
+def trustworthiness(ranking: BruteSearch, neighbors: NeighborSearch, k: int) -> float:
     """Venna and Kaski's measure. Tied distances rank by index."""
     n = ranking.n
-    index = others(neighbors, k).heads.reshape(n, k)
-    place, bounded = ranking.place, isinstance(ranking, Products)
+    index = k_neighbors(neighbors, k).heads.reshape(n, k)
+    device, bounded = ranking.device, isinstance(ranking, ProductSearch)
     distance = np.empty((n, k))
     bounds = np.empty((2, n, k), ranking.dtype)  # tile values between these need a closer look
-    if isinstance(ranking, Products):
+    if isinstance(ranking, ProductSearch):
         distance[:] = ranking.exact(np.repeat(np.arange(n), k), index.ravel(), distance).reshape(
             n, k
         )
@@ -39,14 +39,14 @@ def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:
         rows, columns, mirrored = where
         tile = ranking.tile(rows, columns)
         if not bounded:  # whole rows, which hold the neighbours' distances too
-            theirs = place.xp.take_along_axis(tile, place.put(index[rows]), axis=1)
+            theirs = device.xp.take_along_axis(tile, device.asarray(index[rows]), axis=1)
             distance[rows] = ranking.distances(to_host(theirs))
             low, high = ranking.ties.window(distance[rows])
             bounds[0, rows] = np.where(low > 0, low, -np.inf)  # what is below zero ties with it
             bounds[1, rows] = np.minimum(high, np.finfo(ranking.dtype).max)
         for part, mine, theirs in ((tile, rows, columns), (tile.T, columns, rows))[: 1 + mirrored]:
             low, high = bounds[:, mine]
-            doubts = count_below(part, low, high, nearer[mine], edges_at_once(), place, n * n)
+            doubts = count_below(part, low, high, nearer[mine], edges_at_once(), device, n * n)
             for i, slot, j, values in doubts:
                 settle(nearer, i + mine.start, slot, j + theirs.start, values)
 
@@ -56,5 +56,5 @@ def trustworthiness(ranking: Tiles, neighbors: Finder, k: int) -> float:
         else [(rows, slice(0, n), False) for rows in slices(n, ranking.ball_rows)]
     )
     # Each point counts itself, which makes the number of nearer points the rank.
-    rank = sum(fold(count, blocks, lambda: np.zeros((n, k), np.int64), place, "ranks"))
+    rank = sum(accumulate(count, blocks, lambda: np.zeros((n, k), np.int64), device, "ranks"))
     return float(1 - 2 * np.maximum(rank - k, 0).sum() / (n * k * (2.0 * n - 3 * k - 1)))

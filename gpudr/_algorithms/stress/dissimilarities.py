@@ -12,9 +12,9 @@ from gpudr._algorithms.pairwise.outliers import (
     too_small_for_float32,
     typical_in,
 )
-from gpudr._algorithms.pairwise.source import Distances, off_diagonal
-from gpudr._algorithms.units import in_units, largest, unit_for
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._algorithms.pairwise.source import DistanceSource, off_diagonal
+from gpudr._algorithms.units import in_units, max_abs, unit_for
+from gpudr._runtime.devices.device import Array, Device
 
 # Sammon's weight 1 / δ has no finite limit. Closer pairs are duplicates, and get no weight:
 # the same forces act on both, so they stay together.
@@ -23,7 +23,7 @@ FAR = 1e3  # times the usual distance, beyond which a pair's rounding drowns oth
 _LONGEST = 1e140  # in a unit: its square, summed over all pairs, is finite
 
 
-class Targets(Distances):
+class Dissimilarities(DistanceSource):
     """Distances in a unit that is safe to square. If `weighted`, a panel stacks them on their
     weights, and a missing pair has weight zero. In `rows`, a pair that has no say is NaN.
 
@@ -32,8 +32,8 @@ class Targets(Distances):
 
     def __init__(
         self,
-        source: Distances,
-        weights: Distances | None,
+        source: DistanceSource,
+        weights: DistanceSource | None,
         sammon: bool,
         wide: bool = False,
         unit: float | None = None,
@@ -44,7 +44,7 @@ class Targets(Distances):
         if (wide or far or too_small_for_float32(source)) and source.dtype != np.float64:
             source = source.in_float64()
             extent = extent if extent < np.inf else source.extent
-        super().__init__(source.n, source.dtype, source.place)
+        super().__init__(source.n, source.dtype, source.device)
         self.source = source
         self.weights = weights
         self.sammon = sammon
@@ -55,17 +55,17 @@ class Targets(Distances):
         self.extent = extent / self.unit
         self.weighted = bool(weights or sammon or self.missing)
         self.layers = (2,) if self.weighted else ()
-        self.worth_keeping = not source.in_place or self.unit != 1 or self.weighted
+        self.worth_caching = not source.is_view or self.unit != 1 or self.weighted
 
-    def in_float64(self) -> Distances:
+    def in_float64(self) -> DistanceSource:
         """Without the weights."""
-        return Targets(self.given, None, False, wide=True, unit=self.unit)
+        return Dissimilarities(self.given, None, False, wide=True, unit=self.unit)
 
-    def among(self, index: np.ndarray, wide: bool) -> "Targets":
+    def among(self, index: np.ndarray, wide: bool) -> "Dissimilarities":
         weights = self.weights and Subset(self.weights, index)
-        return Targets(Subset(self.given, index), weights, self.sammon, wide)
+        return Dissimilarities(Subset(self.given, index), weights, self.sammon, wide)
 
-    def recipe(self) -> Callable[[Place], Distances] | None:
+    def recipe(self) -> Callable[[Device], DistanceSource] | None:
         inner = None if self.weights else self.source.recipe()
         return inner and partial(_targets_of, inner, self.sammon, self.unit)
 
@@ -77,28 +77,28 @@ class Targets(Distances):
         block = in_units(self.source.rows(index), self.unit)
         if self.weights is None:
             return block
-        unheard = (self.weights.rows(index) == 0) & off_diagonal(index, self.n, self.place)
-        return self.place.xp.where(unheard, np.nan, block)
+        unheard = (self.weights.rows(index) == 0) & off_diagonal(index, self.n, self.device)
+        return self.device.xp.where(unheard, np.nan, block)
 
     def _panel(self, rows: slice) -> Array:
-        xp, targets = self.place.xp, in_units(self.source.panel(rows), self.unit)
+        xp, targets = self.device.xp, in_units(self.source.panel(rows), self.unit)
         if not self.weighted:
             return targets
         targets = targets[:, : rows.stop]
-        known = ~xp.isnan(targets) & off_diagonal(rows, rows.stop, self.place)
-        weights = self.place.put(known, self.dtype)
+        known = ~xp.isnan(targets) & off_diagonal(rows, rows.stop, self.device)
+        weights = self.device.asarray(known, self.dtype)
         if self.weights:
             given = in_units(self.weights.panel(rows)[:, : rows.stop], self.weight_unit)
-            weights *= self.place.put(given, self.dtype)
+            weights *= self.device.asarray(given, self.dtype)
         targets = xp.where(weights > 0, targets, 0.0)
         if self.sammon:
-            weights *= sammon_weights(targets, self.typical, self.place)
+            weights *= sammon_weights(targets, self.typical, self.device)
         return xp.stack([targets, weights])
 
 
-def _sizes(source: Distances, weights: Distances | None) -> tuple[float, float]:
+def _sizes(source: DistanceSource, weights: DistanceSource | None) -> tuple[float, float]:
     """The usual distance and about the largest. A pair of weight zero may hold any value."""
-    place, xp = source.place, source.place.xp
+    device, xp = source.device, source.device.xp
 
     def heard(index: slice | np.ndarray) -> Array:
         rows = source.rows(index)
@@ -106,15 +106,15 @@ def _sizes(source: Distances, weights: Distances | None) -> tuple[float, float]:
 
     typical, extent = typical_in(heard(sampled_rows(source.n))), source.extent
     if weights and extent > FAR * typical:
-        extent = max(largest(heard(rows), place) for rows in source.panels())
+        extent = max(max_abs(heard(rows), device) for rows in source.panels())
     return typical or extent, extent
 
 
 def _targets_of(
-    recipe: Callable[[Place], Distances], sammon: bool, unit: float, place: Place
-) -> Targets:
-    return Targets(recipe(place), None, sammon, unit=unit)
+    recipe: Callable[[Device], DistanceSource], sammon: bool, unit: float, device: Device
+) -> Dissimilarities:
+    return Dissimilarities(recipe(device), None, sammon, unit=unit)
 
 
-def sammon_weights(targets: Array, typical: float, place: Place) -> Array:
-    return 1 / place.xp.where(targets > DUPLICATE * typical, targets, np.inf)
+def sammon_weights(targets: Array, typical: float, device: Device) -> Array:
+    return 1 / device.xp.where(targets > DUPLICATE * typical, targets, np.inf)

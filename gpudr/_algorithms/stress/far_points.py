@@ -6,9 +6,9 @@ The ordinary points are fitted by themselves. Here the far ones join them, and o
 import numpy as np
 
 from gpudr._algorithms.pairwise.outliers import evenly
-from gpudr._algorithms.stress.dissimilarities import FAR, Targets
+from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
 from gpudr._algorithms.stress.initialization import rotation
-from gpudr._algorithms.stress.objective import Fit
+from gpudr._algorithms.stress.objective import Evaluation
 from gpudr._algorithms.stress.solvers import Objective
 from gpudr._runtime.devices.device import to_host
 from gpudr._runtime.warn import warn
@@ -18,7 +18,9 @@ _SAMPLED = 64  # far points
 _ARRIVED = 1e-4  # of the usual distance
 
 
-def faced(ordinary: np.ndarray, outer: np.ndarray, far: np.ndarray, targets: Targets) -> np.ndarray:
+def faced(
+    ordinary: np.ndarray, outer: np.ndarray, far: np.ndarray, targets: Dissimilarities
+) -> np.ndarray:
     """The centred map of the ordinary points, turned to face the far points at `outer`.
 
     From afar, distances fall as a point's coordinate along the line of sight rises. That gives
@@ -35,12 +37,12 @@ def directions(Y: np.ndarray) -> np.ndarray:
     return Y / np.where(lengths > 0, lengths, 1.0)
 
 
-def settle(objective: Objective, Y: np.ndarray, far: np.ndarray) -> Fit:
+def settle(objective: Objective, Y: np.ndarray, far: np.ndarray) -> Evaluation:
     """Majorising steps of the far points alone. Stress is too coarse to judge them by."""
-    place, xp = objective.place, objective.place.xp
+    device, xp = objective.device, objective.device.xp
     # Weighted steps go half way, and would stall one rounding error short of a huge distance.
-    step = objective.step * place.put(far, np.float64) * (1.5 if objective.weighted else 1.0)
-    fit, before = objective.best(place.put(Y)), np.inf
+    step = objective.step * device.asarray(far, np.float64) * (1.5 if objective.weighted else 1.0)
+    fit, before = objective.best(device.asarray(Y)), np.inf
     for _ in range(_MAX_STEPS):
         move = step * fit.gradient
         length = float(xp.max(xp.abs(move)))
@@ -50,7 +52,7 @@ def settle(objective: Objective, Y: np.ndarray, far: np.ndarray) -> Fit:
     return fit
 
 
-def warn_if_blurred(targets: Targets, far: np.ndarray) -> None:
+def warn_if_blurred(targets: Dissimilarities, far: np.ndarray) -> None:
     """Coordinates far from the origin cannot hold ordinary distances among themselves."""
     if targets.extent * np.finfo(targets.given.dtype).eps < 0.01 * targets.typical:
         return

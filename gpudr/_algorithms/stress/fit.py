@@ -12,7 +12,7 @@ import numpy as np
 from gpudr._algorithms.classical.scaling import require_embedding
 from gpudr._algorithms.graph.connect import DisconnectedError
 from gpudr._algorithms.pairwise.outliers import far_points
-from gpudr._algorithms.stress.dissimilarities import FAR, Targets
+from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
 from gpudr._algorithms.stress.far_points import directions, faced, settle, warn_if_blurred
 from gpudr._algorithms.stress.initialization import (
     Guide,
@@ -22,7 +22,7 @@ from gpudr._algorithms.stress.initialization import (
     parted,
     prepared,
 )
-from gpudr._algorithms.stress.objective import Fit, MetricStress
+from gpudr._algorithms.stress.objective import Evaluation, MetricStress
 from gpudr._algorithms.stress.ordinal import OrdinalStress
 from gpudr._algorithms.stress.solvers import Descent, Objective, descend
 from gpudr._algorithms.units import in_units
@@ -59,13 +59,13 @@ class _Search:
     eps: float
     verbose: int
 
-    def objective(self, targets: Targets) -> Objective:
+    def objective(self, targets: Dissimilarities) -> Objective:
         return OrdinalStress(targets, self.ties) if self.ties else MetricStress(targets)
 
     def descend(self, objective: Objective, Y: Array) -> Descent:
         return descend(objective, Y, self.solver, self.max_iter, self.eps, self.verbose)
 
-    def classical_starts(self, targets: Targets, objective: Objective) -> list[Array]:
+    def classical_starts(self, targets: Dissimilarities, objective: Objective) -> list[Array]:
         brief = replace(self, max_iter=2, verbose=0)
 
         def early_stress(Y: Array) -> float:
@@ -83,7 +83,12 @@ class _Search:
         return best
 
     def from_start(
-        self, targets: Targets, objective: Objective, Y: Array, error: float, guide: Guide = None
+        self,
+        targets: Dissimilarities,
+        objective: Objective,
+        Y: Array,
+        error: float,
+        guide: Guide = None,
     ) -> Descent:
         Y = parted(prepared(Y, objective), targets, objective, error, guide)
 
@@ -95,7 +100,7 @@ class _Search:
         return run if self.solver == "smacof" else self.best_of([in_all_axes], run)
 
     def run(
-        self, targets: Targets, objective: Objective, starts: Iterable[Array] | None
+        self, targets: Dissimilarities, objective: Objective, starts: Iterable[Array] | None
     ) -> Descent:
         start_at = partial(self.from_start, targets, objective)
         if starts is not None:
@@ -109,7 +114,7 @@ class _Search:
         return self.best_of([partial(start_at, Y, error) for Y in others], start_at(first, error))
 
     def run_with_far_points(
-        self, targets: Targets, objective: Objective, starts: Iterable[Array] | None
+        self, targets: Dissimilarities, objective: Objective, starts: Iterable[Array] | None
     ) -> Descent:
         far = far_points(targets, FAR * targets.typical)
         if far.all():  # two equal groups, say: the first point's will do
@@ -140,7 +145,9 @@ class _Search:
         if self.ties:  # any distance beyond the others' keeps the order
             Y = directions(Y) * 3 * np.linalg.norm(near, axis=0).max()
         Y[:, ~far] = faced(near, Y[:, far], far, targets)
-        Y = to_host(parted(objective.place.put(Y), targets, objective, _START_ERROR["float64"]))
+        Y = to_host(
+            parted(objective.device.asarray(Y), targets, objective, _START_ERROR["float64"])
+        )
         fit = settle(objective, Y, far)
         if self.ties:  # all moving at once, the ordinary points would shrink to nothing
             return replace(inner, fit=fit)
@@ -153,8 +160,8 @@ class _Search:
         return replace(last, iterations=max(inner.iterations, last.iterations))
 
 
-def minimise(
-    targets: Targets,
+def minimize_stress(
+    targets: Dissimilarities,
     k: int,
     starts: Iterable[Array] | None,
     *,
@@ -166,7 +173,7 @@ def minimise(
     verbose: int,
 ) -> Solution:
     """From each of `starts`, or else from classical scaling. With `ties`, it is non-metric."""
-    require_embedding(targets.n, k, _COPIES, targets.place)
+    require_embedding(targets.n, k, _COPIES, targets.device)
     search = _Search(k, ties, solver, max_iter, eps, verbose)
     with ExitStack() as stack:
         stack.enter_context(targets)
@@ -197,7 +204,7 @@ def minimise(
     return Solution(fit.Y.T * unit, stress, per_point, best.iterations, best.converged, placing)
 
 
-def reported_stress(fit: Fit, normalized: bool, unit: float, weight_unit: float) -> float:
+def reported_stress(fit: Evaluation, normalized: bool, unit: float, weight_unit: float) -> float:
     if not normalized:
         return fit.stress * unit * unit * weight_unit
     return math.sqrt(fit.stress / fit.norm) if fit.norm else math.inf if fit.stress else 0.0

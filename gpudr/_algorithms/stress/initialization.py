@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.classical.landmarks import scale
-from gpudr._algorithms.classical.scaling import classical
+from gpudr._algorithms.classical.landmarks import scale_distances
+from gpudr._algorithms.classical.scaling import classical_scaling
 from gpudr._algorithms.graph.adjacency import undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, connect
 from gpudr._algorithms.graph.geodesics import geodesics
-from gpudr._algorithms.neighbors.base import others
-from gpudr._algorithms.neighbors.brute import Rows
+from gpudr._algorithms.neighbors.base import k_neighbors
+from gpudr._algorithms.neighbors.brute import MatrixSearch
 from gpudr._algorithms.pairwise.outliers import evenly
-from gpudr._algorithms.pairwise.source import Distances, off_diagonal
-from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Targets
+from gpudr._algorithms.pairwise.source import DistanceSource, off_diagonal
+from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Dissimilarities
 from gpudr._algorithms.stress.solvers import Objective
-from gpudr._algorithms.units import largest
-from gpudr._kernels.array_ops import by_rows
-from gpudr._runtime.blocks import each, slices
-from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._algorithms.units import max_abs
+from gpudr._kernels.array_ops import c_contiguous
+from gpudr._runtime.blocks import map_blocks, slices
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.parameters import generator
 
 _KNOWN_NEIGHBORS = 24
@@ -32,27 +32,27 @@ _FLAT = 1e-6  # of the longest axis, under which a start has no extent along ano
 Guide = Callable[[], Array] | None
 
 
-class Completed(Distances):
+class Completed(DistanceSource):
     """A table whose unknown entries are taken from `guess`, a function of rows' indices."""
 
-    def __init__(self, targets: Targets, guess: Callable[[Any], Array | float]) -> None:
-        super().__init__(targets.n, np.dtype(np.float64), targets.place)
+    def __init__(self, targets: Dissimilarities, guess: Callable[[Any], Array | float]) -> None:
+        super().__init__(targets.n, np.dtype(np.float64), targets.device)
         self.targets, self.guess = targets, guess
 
     def rows(self, index: Any) -> Array:
         return self.matrix(np.arange(self.n)[index])
 
     def matrix(self, index: np.ndarray | None = None) -> Array:
-        given, xp = self.place.put(self.targets.matrix(index), self.dtype), self.place.xp
+        given, xp = self.device.asarray(self.targets.matrix(index), self.dtype), self.device.xp
         return xp.where(xp.isnan(given), self.guess(index), given)
 
 
-def known_neighbors(targets: Targets) -> Any:
+def known_neighbors(targets: Dissimilarities) -> Any:
     """A connected graph of short known pairs; None if every pair is known."""
     if not (targets.missing or (targets.weights and _has_zeros(targets.weights))):
         return None
-    finder = Rows(targets, targets.n, missing=True)
-    near = others(finder, min(_KNOWN_NEIGHBORS, targets.n - 1))
+    finder = MatrixSearch(targets, targets.n, missing=True)
+    near = k_neighbors(finder, min(_KNOWN_NEIGHBORS, targets.n - 1))
     graph, _, groups = connect(undirected(near, targets.n, np.float64), finder)
     if groups > 1:
         raise DisconnectedError(
@@ -63,8 +63,8 @@ def known_neighbors(targets: Targets) -> Any:
     return graph
 
 
-def _has_zeros(weights: Distances) -> bool:
-    xp = weights.place.xp
+def _has_zeros(weights: DistanceSource) -> bool:
+    xp = weights.device.xp
     return any(
         bool(xp.any(xp.tril(weights.panel(rows)[:, : rows.stop] == 0, k=rows.start - 1)))
         for rows in weights.panels()
@@ -72,32 +72,38 @@ def _has_zeros(weights: Distances) -> bool:
 
 
 def classical_starts(
-    targets: Targets, known: Any, k: int, early_stress: Callable[[Array], float]
+    targets: Dissimilarities, known: Any, k: int, early_stress: Callable[[Array], float]
 ) -> list[Array]:
     """Each is (n, k), in the targets' unit. Missing pairs may be the far ones, the near, or any."""
-    rng, place, n = generator(None), targets.place, targets.n
+    rng, device, n = generator(None), targets.device, targets.n
     if known is None:
-        return [classical(FirstLayer(targets) if targets.weighted else targets, k, rng).embedding]
+        return [
+            classical_scaling(
+                FirstLayer(targets) if targets.weighted else targets, k, rng
+            ).embedding
+        ]
     sample = to_host(targets.matrix(np.arange(0, n, max(1, n // 32))))
     near, usual = float(known.data.mean()) / 2, float(np.nanmean(sample, dtype=np.float64))
-    guesses = geodesics(known, "D", _LANDMARKS, place).matrix, lambda _: near, lambda _: usual
+    guesses = geodesics(known, "D", _LANDMARKS, device).matrix, lambda _: near, lambda _: usual
     count = min(n, max(_LANDMARKS, 4 * k))
-    far, *rest = (scale(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses)
+    far, *rest = (
+        scale_distances(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses
+    )
     # Where most pairs are known, a few steps tell the two constant guesses apart.
     return [far, *rest] if np.isnan(sample).mean() > 0.4 else [far, min(rest, key=early_stress)]
 
 
-class FirstLayer(Distances):
+class FirstLayer(DistanceSource):
     """Weighted targets without their weights."""
 
-    def __init__(self, targets: Targets) -> None:
-        super().__init__(targets.n, targets.dtype, targets.place)
+    def __init__(self, targets: Dissimilarities) -> None:
+        super().__init__(targets.n, targets.dtype, targets.device)
         self.targets, self.extent = targets, targets.extent
 
     def rows(self, index: Any) -> Array:
         return self.targets.rows(index)
 
-    def in_float64(self) -> Distances:
+    def in_float64(self) -> DistanceSource:
         return self.targets.in_float64()
 
     def fold(self, step: Any, shape: tuple[int, ...], *args: Any, **options: Any) -> Array:
@@ -108,25 +114,27 @@ def _on_first_layer(step: Any, panel: Array, *args: Any) -> None:
     step(panel[0, ...], *args)
 
 
-def by_coordinate(Y: Array, place: Place) -> Array:
+def by_coordinate(Y: Array, device: Device) -> Array:
     """An embedding as the stress pass takes it: (k, n), float64 and centred."""
-    Y = place.put(Y, np.float64)
-    return by_rows((Y - center_of(Y, place)).T, place)
+    Y = device.asarray(Y, np.float64)
+    return c_contiguous((Y - center_of(Y, device)).T, device)
 
 
-def center_of(Y: Array, place: Place) -> Array:
+def center_of(Y: Array, device: Device) -> Array:
     """The mean, unless far points drag it so far away that the others would lose their digits."""
     sample = to_host(Y[evenly(Y.shape[0], 64), :])
     median = np.median(sample, axis=0)
     spread = np.median(np.abs(sample - median).max(axis=1))
-    mean = place.xp.mean(Y, axis=0)
-    return place.put(median) if np.abs(to_host(mean) - median).max() > FAR * spread > 0 else mean
+    mean = device.xp.mean(Y, axis=0)
+    return (
+        device.asarray(median) if np.abs(to_host(mean) - median).max() > FAR * spread > 0 else mean
+    )
 
 
 def prepared(Y: Array, objective: Objective) -> Array:
     """A start whose size is far from the targets' would cost digits, so it is rescaled."""
-    Y = by_coordinate(Y, objective.place)
-    size = 2 * largest(Y, objective.place)
+    Y = by_coordinate(Y, objective.device)
+    size = 2 * max_abs(Y, objective.device)
     if size == 0 or 1 / 64 < objective.extent / size < 64:
         return Y
     return Y / size * objective.extent
@@ -139,7 +147,7 @@ def rotation(cross: np.ndarray) -> np.ndarray:
 
 
 def parted(
-    Y: Array, targets: Targets, objective: Objective, error: float, guide: Guide = None
+    Y: Array, targets: Dissimilarities, objective: Objective, error: float, guide: Guide = None
 ) -> Array:
     """With distinct points moved apart, if they coincide to that `error`: no force would do it."""
     start = to_host(Y)
@@ -156,10 +164,10 @@ def parted(
         return Y
     nudges = np.zeros_like(start)
     nudges[:, index[mixed]] = _nudges(start, objective, guide)[:, original[mixed]]
-    return Y + objective.place.put(nudges)
+    return Y + objective.device.asarray(nudges)
 
 
-def lifted(Y: Array, targets: Targets, objective: Objective, guide: Guide) -> Array | None:
+def lifted(Y: Array, targets: Dissimilarities, objective: Objective, guide: Guide) -> Array | None:
     """`Y` spread along the axes that it lacks, where no force would take it; None if it has all."""
     start = to_host(Y)
     squares, axes = np.linalg.eigh(start @ start.T)
@@ -167,7 +175,7 @@ def lifted(Y: Array, targets: Targets, objective: Objective, guide: Guide) -> Ar
     if not flat.shape[1]:
         return None
     nudges = flat @ (flat.T @ _nudges(start, objective, guide))
-    return Y + objective.place.put(nudges[:, _originals(targets, np.arange(targets.n))])
+    return Y + objective.device.asarray(nudges[:, _originals(targets, np.arange(targets.n))])
 
 
 def _nudges(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray:
@@ -178,13 +186,15 @@ def _nudges(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray
     return _NUDGE * (rotation(start @ layout.T) @ layout + noise)
 
 
-def _originals(targets: Targets, index: np.ndarray) -> np.ndarray:
+def _originals(targets: Dissimilarities, index: np.ndarray) -> np.ndarray:
     """For each of these points, the first of its duplicates, which may be itself."""
-    place, xp = targets.place, targets.place.xp
+    device, xp = targets.device, targets.device.xp
 
     def first(part: slice) -> np.ndarray:
         same = targets.rows(index[part]) <= DUPLICATE * targets.typical
-        same |= ~off_diagonal(index[part], targets.n, place)
-        return to_host(xp.argmax(place.put(same, np.int8), axis=1))
+        same |= ~off_diagonal(index[part], targets.n, device)
+        return to_host(xp.argmax(device.asarray(same, np.int8), axis=1))
 
-    return np.concatenate(each(first, slices(len(index), targets.height), place, "duplicates"))
+    return np.concatenate(
+        map_blocks(first, slices(len(index), targets.height), device, "duplicates")
+    )

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from gpudr._algorithms.stress.dissimilarities import (
-    Targets,
+    Dissimilarities,
 )
 from gpudr._kernels.stress.panel import stress_panel
-from gpudr._runtime.devices.device import Array, Place, place_of, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 
 
 @dataclass
-class Fit:
+class Evaluation:
     """An embedding `Y`, held by coordinate as (k, n), and how well it fits."""
 
     Y: Array
@@ -23,8 +23,8 @@ class Fit:
     per_point: Array  # sums to twice the stress
 
     @classmethod
-    def of(cls, Y: Array, out: Array) -> "Fit":
-        k, xp = Y.shape[0], place_of(Y).xp
+    def of(cls, Y: Array, out: Array) -> "Evaluation":
+        k, xp = Y.shape[0], device_of(Y).xp
         twice, norm = to_host(xp.sum(out[-2:, :], axis=1)).tolist()
         return cls(Y, twice / 2, norm, out[:k, :], out[-2, :])
 
@@ -32,10 +32,10 @@ class Fit:
 class MetricStress:
     """The `Objective` whose targets are the distances. Without `reuse`, none is stored."""
 
-    def __init__(self, targets: Targets, reuse: bool = True) -> None:
+    def __init__(self, targets: Dissimilarities, reuse: bool = True) -> None:
         self.targets = targets
         self.reuse = reuse
-        self.place = targets.place
+        self.device = targets.device
         self.dtype = targets.dtype
         self.extent = targets.extent
         self.typical = targets.typical
@@ -43,35 +43,35 @@ class MetricStress:
         self.step: Any = 1 / targets.n
         if targets.weighted:
             degrees = targets.fold(_add_weights, (targets.n,), stage="weights", reuse=reuse)
-            self.step = safe_step(degrees, self.place)
+            self.step = safe_step(degrees, self.device)
 
     def refit(self, Y: Array) -> bool:
         return False
 
-    def best(self, Y: Array) -> Fit:
+    def best(self, Y: Array) -> Evaluation:
         return self(Y)
 
-    def __call__(self, Y: Array) -> Fit:
-        cast = self.place.put(Y, self.dtype)
+    def __call__(self, Y: Array) -> Evaluation:
+        cast = self.device.asarray(Y, self.dtype)
         if Y.shape[0] == 1:
-            cast = self.place.xp.concat([cast, 0 * cast])
+            cast = self.device.xp.concat([cast, 0 * cast])
         shape = cast.shape[0] + 2, cast.shape[1]
-        return Fit.of(
+        return Evaluation.of(
             Y, self.targets.fold(_add_stress, shape, cast, stage="stress", reuse=self.reuse)
         )
 
 
-def safe_step(degrees: Array, place: Place) -> Array:
+def safe_step(degrees: Array, device: Device) -> Array:
     # The weights' Laplacian is at most twice its diagonal.
-    return 0.5 / place.xp.where(degrees > 0, degrees, np.inf)
+    return 0.5 / device.xp.where(degrees > 0, degrees, np.inf)
 
 
 def _add_stress(panel: Array, rows: slice, out: Array, Y: Array) -> None:
     targets, weights = (panel[0, ...], panel[1, ...]) if panel.ndim == 3 else (panel, None)
-    stress_panel(targets, weights, rows, Y, out, place_of(out))
+    stress_panel(targets, weights, rows, Y, out, device_of(out))
 
 
 def _add_weights(panel: Array, rows: slice, out: Array) -> None:
-    xp = place_of(out).xp
+    xp = device_of(out).xp
     out[rows] += xp.sum(panel[1, ...], axis=1, dtype=xp.float64)
     out[: rows.start] += xp.sum(panel[1, :, : rows.start], axis=0, dtype=xp.float64)

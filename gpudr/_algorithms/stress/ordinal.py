@@ -12,13 +12,13 @@ from scipy.optimize import isotonic_regression
 
 from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._algorithms.pairwise.outliers import Subset, evenly
-from gpudr._algorithms.pairwise.points import Points
-from gpudr._algorithms.pairwise.source import Distances
-from gpudr._algorithms.stress.dissimilarities import Targets
-from gpudr._algorithms.stress.objective import Fit, safe_step
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.stress.dissimilarities import Dissimilarities
+from gpudr._algorithms.stress.objective import Evaluation, safe_step
 from gpudr._kernels.stress.pair_list import pair_distances, pooled, sort_runs, stress_pairs
-from gpudr._runtime.blocks import each, fold
-from gpudr._runtime.devices.device import HOST, Place, to_host
+from gpudr._runtime.blocks import accumulate, map_blocks
+from gpudr._runtime.devices.device import HOST, Device, to_host
 from gpudr._runtime.memory import require
 from gpudr._runtime.warn import warn
 
@@ -39,7 +39,7 @@ def require_ordinal(n: int) -> None:
     require(40 * n * n, HOST, job, "Use metric MDS, or fit a sample and transform the rest")
 
 
-def _sorted_pairs(targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+def _sorted_pairs(targets: Dissimilarities) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
     """The known pairs (i, j) with their distances, rising, and their weights or None."""
 
     def pairs(rows: slice) -> list[np.ndarray]:
@@ -51,7 +51,7 @@ def _sorted_pairs(targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray,
         columns = *np.broadcast_arrays(ends[rows, None], ends), *panel.reshape(-1, *below.shape)
         return [column[below] for column in columns]
 
-    found = each(pairs, targets.panels(), targets.place, "pairs")
+    found = map_blocks(pairs, targets.panels(), targets.device, "pairs")
     i, j, given, *weights = map(np.concatenate, zip(*found, strict=True))
     # Sorting is far quicker than argsort, so positions ride in the low bits. Few pairs are close
     # enough for that to misplace them, and a stable sort is quick on what is nearly sorted.
@@ -61,15 +61,15 @@ def _sorted_pairs(targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     if (given[1:] < given[:-1]).any():
         mended = np.argsort(given, kind="stable")
         given, order = given[mended], order[mended]
-    i, j, *weights = each(lambda column: column.take(order), [i, j, *weights], HOST, "pairs")
+    i, j, *weights = map_blocks(lambda column: column.take(order), [i, j, *weights], HOST, "pairs")
     return i, j, given, weights[0].astype(np.float64) if weights else None
 
 
-def _offset(source: Distances) -> float:
+def _offset(source: DistanceSource) -> float:
     """How much larger coordinates are than their differences, which inherit their rounding."""
     if isinstance(source, Subset):
         return _offset(source.source)
-    if not isinstance(source, Points) or sp.issparse(source.X):
+    if not isinstance(source, PointDistances) or sp.issparse(source.X):
         return 0.0
     sample = to_host(source.X[evenly(source.n, 32), :]).astype(np.float64)
     steps = np.abs(np.diff(sample, axis=0))
@@ -78,7 +78,7 @@ def _offset(source: Distances) -> float:
     return float(np.median(sizes[steps > 0] / steps[steps > 0])) if steps.any() else 0.0
 
 
-def _tie_bounds(given: np.ndarray, targets: Targets) -> np.ndarray:
+def _tie_bounds(given: np.ndarray, targets: Dissimilarities) -> np.ndarray:
     """Where each run of rising distances that are equal to the input's rounding starts and ends."""
     eps = float(np.finfo(targets.given.dtype).eps)
     relative = 2 * Ties(targets.given.dtype).least_error
@@ -103,12 +103,12 @@ class OrdinalStress:
     Primary ties may be fitted in any order, and secondary ties get one value.
     """
 
-    place: Place = HOST
+    device: Device = HOST
     dtype: np.dtype = np.dtype(np.float64)
     extent = 2.0
     typical = 1.0
 
-    def __init__(self, targets: Targets, ties: str) -> None:
+    def __init__(self, targets: Dissimilarities, ties: str) -> None:
         self.n, self.ties = targets.n, ties
         self.i, self.j, self.given, self.weights = _sorted_pairs(targets)
         count = len(self.given)
@@ -127,9 +127,9 @@ class OrdinalStress:
         self.measured: np.ndarray | None = None  # the embedding whose distances those are
         weights = np.ones(count) if self.weights is None else self.weights
         self.total_weight = float(weights.sum())
-        self.targets = self.given * self._normaliser(float((self.given * weights) @ self.given))
+        self.targets = self.given * self._normalizer(float((self.given * weights) @ self.given))
 
-    def _normaliser(self, squares: float) -> float:
+    def _normalizer(self, squares: float) -> float:
         return math.sqrt(self.total_weight / squares) if squares else 1.0
 
     def _weights(self, part: slice) -> Any:
@@ -158,7 +158,7 @@ class OrdinalStress:
 
     def _regress(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, float]:
         """The monotone fit as levels and their lengths; its sum of squares, and the distances'."""
-        found = each(lambda part: self._pool(Y, part), self.parts, HOST, "stress")
+        found = map_blocks(lambda part: self._pool(Y, part), self.parts, HOST, "stress")
         self.measured = Y
         means, weights, sizes, norms = map(np.concatenate, zip(*found, strict=True))
         fitted = isotonic_regression(means, weights=weights)
@@ -166,19 +166,19 @@ class OrdinalStress:
         sizes = np.add.reduceat(sizes, starts).astype(np.int64)
         return levels, sizes, float((levels * fitted.weights) @ levels), float(norms.sum())
 
-    def refit(self, Y: np.ndarray, normalise: bool = True) -> bool:
+    def refit(self, Y: np.ndarray, normalize: bool = True) -> bool:
         levels, sizes, squares, _ = self._regress(Y)
-        self.targets = np.repeat(levels * (self._normaliser(squares) if normalise else 1), sizes)
+        self.targets = np.repeat(levels * (self._normalizer(squares) if normalize else 1), sizes)
         return True
 
-    def best(self, Y: np.ndarray) -> Fit:
+    def best(self, Y: np.ndarray) -> Evaluation:
         """At its best targets and size, stress over `total_weight` is Kruskal's, squared."""
         levels, sizes, squares, norm = self._regress(Y)
         size = math.sqrt(self.total_weight * squares) / norm if squares else 1.0
         # Scaling the targets down costs less than scaling the distances up.
-        self.targets = np.repeat(levels * (self._normaliser(squares) / size), sizes)
+        self.targets = np.repeat(levels * (self._normalizer(squares) / size), sizes)
         fit, area = self(Y), size * size
-        return Fit(
+        return Evaluation(
             size * Y,
             area * fit.stress,
             self.total_weight,
@@ -186,16 +186,16 @@ class OrdinalStress:
             area * fit.per_point,
         )
 
-    def __call__(self, Y: np.ndarray) -> Fit:
+    def __call__(self, Y: np.ndarray) -> Evaluation:
         def add(out: np.ndarray, part: slice) -> None:
             pairs = self.i[part], self.j[part], self._measure(Y, part), self.targets[part]
             stress_pairs(Y, *pairs, self._weights(part), out)
 
-        totals = fold(add, self.parts, lambda: np.zeros((len(Y) + 2, self.n)), HOST, "stress")
+        totals = accumulate(add, self.parts, lambda: np.zeros((len(Y) + 2, self.n)), HOST, "stress")
         self.measured = Y
-        return Fit.of(Y, sum(totals))
+        return Evaluation.of(Y, sum(totals))
 
-    def warn_if_degenerate(self, fit: Fit) -> None:
+    def warn_if_degenerate(self, fit: Evaluation) -> None:
         """A few clumps can keep the order perfectly, and show next to nothing."""
         if fit.stress > _NEARLY_PERFECT**2 * fit.norm:
             return

@@ -9,10 +9,10 @@ from gpudr._algorithms.stress.dissimilarities import FAR, sammon_weights
 from gpudr._algorithms.stress.far_points import directions
 from gpudr._algorithms.stress.initialization import center_of
 from gpudr._algorithms.units import in_units
-from gpudr._kernels.array_ops import by_rows
+from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.stress.out_of_sample import pulls_and_bends
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.devices.device import Array, Place, dtype_of, to_host
+from gpudr._runtime.devices.device import Array, Device, dtype_of, to_host
 from gpudr._runtime.parameters import generator
 from gpudr._runtime.warn import warn
 
@@ -21,19 +21,19 @@ _ASIDE = 0.1  # of its distance, by which a new point starts away from the neare
 _BLURRED = 1e-3  # of the map's usual size, from which a distance's rounding would mislead
 
 
-def place_points(targets: Array, weights: Array, Y: Array, eps: float, place: Place) -> Array:
+def _minimize_each(targets: Array, weights: Array, Y: Array, eps: float, device: Device) -> Array:
     """(m, k) from targets and weights (m, n) against the centred map `Y` (n, k). All float64.
 
     `eps` is the targets' relative error.
     """
-    xp, k = place.xp, Y.shape[1]
+    xp, k = device.xp, Y.shape[1]
     radii = xp.max(xp.abs(Y), axis=1)
     farthest, usual = float(xp.max(radii)), float(np.median(to_host(radii)))
     if farthest == 0:  # any direction will do
         mean = xp.sum(xp.where(weights > 0, weights * targets, 0.0), axis=1) / xp.sum(
             weights, axis=1
         )
-        return mean[:, None] * place.eye(k)[0, :]
+        return mean[:, None] * device.eye(k)[0, :]
     size = usual if farthest > FAR * usual > 0 else float(xp.sqrt(xp.mean(Y * Y)))
     nearest = xp.argmin(xp.where(xp.isnan(targets), np.inf, targets), axis=1)
     gap = xp.take_along_axis(targets, nearest[:, None], axis=1)
@@ -43,13 +43,13 @@ def place_points(targets: Array, weights: Array, Y: Array, eps: float, place: Pl
     Y, targets, gap = Y / size, targets / size, gap / size
     # Sums over the map's points of 1, y and y y' give every moment that is needed by one product.
     outer = xp.reshape(Y[:, :, None] * Y[:, None, :], (-1, k * k))
-    moments = xp.concat([place.full((Y.shape[0], 1), 1.0), Y, outer], axis=1)
-    problem = _Problem(Y, moments, place)
+    moments = xp.concat([device.full((Y.shape[0], 1), 1.0), Y, outer], axis=1)
+    problem = _Problem(Y, moments, device)
 
     fitted = gap == 0
     targets = xp.where(weights > 0, targets, 0.0)
     # On top of a point, or in the plane of a flat map, no force shows the way out.
-    aside = place.put(_ASIDE * directions(generator(None).standard_normal(k)))
+    aside = device.asarray(_ASIDE * directions(generator(None).standard_normal(k)))
     best, least = problem.solve(xp.take(Y, nearest, axis=0) + gap * aside, targets, weights)
     # Stress has local minima, chiefly mirror images of each other.
     for start in (problem.trilaterated(targets, weights), -best):
@@ -61,39 +61,39 @@ def place_points(targets: Array, weights: Array, Y: Array, eps: float, place: Pl
 
 
 class _Problem:
-    def __init__(self, Y: Array, moments: Array, place: Place) -> None:
-        self.Y, self.moments, self.place, self.k = Y, moments, place, Y.shape[1]
-        self.by_axis = by_rows(Y.T, place)
+    def __init__(self, Y: Array, moments: Array, device: Device) -> None:
+        self.Y, self.moments, self.device, self.k = Y, moments, device, Y.shape[1]
+        self.by_axis = c_contiguous(Y.T, device)
 
     def _sums(self, factors: Array) -> tuple[Array, Array, Array]:
         sums, k = factors @ self.moments, self.k
-        return sums[:, :1], sums[:, 1 : k + 1], self.place.xp.reshape(sums[:, k + 1 :], (-1, k, k))
+        return sums[:, :1], sums[:, 1 : k + 1], self.device.xp.reshape(sums[:, k + 1 :], (-1, k, k))
 
     def trilaterated(self, targets: Array, weights: Array) -> Array:
         """The least-squares solution of the equations for squared distances."""
-        xp = self.place.xp
+        xp = self.device.xp
         total, first, second = self._sums(weights)
         covariance = second - first[:, :, None] * (first / total)[:, None, :]
         right_total, right, _ = self._sums(
             weights * (xp.sum(self.Y * self.Y, axis=1) - targets * targets)
         )
         spread = xp.linalg.trace(second)[:, None, None]
-        ridge = (1e-9 * total[:, :, None] + 1e-14 * spread) * self.place.eye(self.k)
+        ridge = (1e-9 * total[:, :, None] + 1e-14 * spread) * self.device.eye(self.k)
         right = (right - right_total * first / total) / 2
         return xp.linalg.solve(covariance + ridge, right[:, :, None])[:, :, 0]
 
     def _look(self, y: Array, targets: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Stress, and half of its gradient and Hessian."""
-        stress, pull, bend = pulls_and_bends(y, self.by_axis, targets, weights, self.place)
+        stress, pull, bend = pulls_and_bends(y, self.by_axis, targets, weights, self.device)
         total, first, _ = self._sums(pull)
         bend, mean, second = self._sums(bend)
         cross = y[:, :, None] * (bend / 2 * y - mean)[:, None, :]
-        hessian = total[:, :, None] * self.place.eye(self.k) + second + cross + cross.mT
+        hessian = total[:, :, None] * self.device.eye(self.k) + second + cross + cross.mT
         return stress, total * y - first, hessian
 
     def solve(self, y: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """A point that has arrived leaves the batch, so no other point affects its result."""
-        place, xp = self.place, self.place.xp
+        device, xp = self.device, self.device.xp
         rows, done = np.arange(y.shape[0]), []
         total = xp.sum(weights, axis=1)
         stress, gradient, hessian = self._look(y, targets, weights)
@@ -114,13 +114,13 @@ class _Problem:
             trial = y - move
             if arrived.any():
                 at, rest = np.flatnonzero(arrived), np.flatnonzero(~arrived)
-                done.append((rows[at], place.take(trial, at), place.take(stress, at)))
+                done.append((rows[at], device.take(trial, at), device.take(stress, at)))
                 if not len(rest):
                     break
                 rows = rows[rest]
                 state = y, trial, targets, weights, total, stress, gradient, hessian, damping
                 y, trial, targets, weights, total, stress, gradient, hessian, damping = (
-                    place.take(part, rest) for part in state
+                    device.take(part, rest) for part in state
                 )
             new = self._look(trial, targets, weights)
             fell = new[0] <= stress
@@ -129,30 +129,30 @@ class _Problem:
             hessian = xp.where(fell[:, None, None], new[2], hessian)
             damping = xp.where(fell, damping / 4, xp.maximum(4 * damping, 0.25))
         order = np.argsort(np.concatenate([part[0] for part in done]))
-        y, stress = (place.take(xp.concat([part[i] for part in done]), order) for i in (1, 2))
+        y, stress = (device.take(xp.concat([part[i] for part in done]), order) for i in (1, 2))
         return y, stress
 
 
-def placed(
-    distances: Array, Y: Array, place: Place, unit: float, extent: float, sammon: bool, curve: Any
+def embed_new_points(
+    distances: Array, Y: Array, device: Device, unit: float, extent: float, sammon: bool, curve: Any
 ) -> Array:
     """New points on the map `Y`, from their `distances` to its points; NaN is unknown.
 
     `extent` is the size of distances against which Sammon's duplicates are judged.
     """
-    xp = place.xp
-    targets = in_units(cast(distances, np.float64, place), unit)
-    weights = place.put(~xp.isnan(targets), np.float64)
+    xp = device.xp
+    targets = in_units(cast(distances, np.float64, device), unit)
+    weights = device.asarray(~xp.isnan(targets), np.float64)
     if not xp.all(xp.any(weights > 0, axis=1)):
         raise ValueError("A new point has no known distance. Give at least one in each row of X.")
     if sammon:
-        weights = sammon_weights(targets, extent, place)
+        weights = sammon_weights(targets, extent, device)
         weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
     if curve is not None:
         (x, y), given = curve, to_host(targets)
         # Beyond the fitted range, in proportion.
         mapped = np.interp(given, x, y) * np.maximum(given / (x[-1] or 1.0), 1)
-        targets, unit = place.put(np.where(given == 0, 0, mapped)), 1.0
-    center = center_of(Y, place)
+        targets, unit = device.asarray(np.where(given == 0, 0, mapped)), 1.0
+    center = center_of(Y, device)
     eps = float(np.finfo(dtype_of(distances)).eps)
-    return place_points(targets, weights, in_units(Y - center, unit), eps, place) * unit + center
+    return _minimize_each(targets, weights, in_units(Y - center, unit), eps, device) * unit + center

@@ -7,41 +7,41 @@ from typing import Protocol
 
 import numpy as np
 
-from gpudr._algorithms.stress.objective import Fit
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._algorithms.stress.objective import Evaluation
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.job import progress
 
 
 class Objective(Protocol):
-    """What a solver sees: a function from an embedding to its `Fit`, and a safe `step`.
+    """What a solver sees: a function from an embedding to its `Evaluation`, and a safe `step`.
 
     ``Y - step * gradient`` never raises the stress. With equal weights it is the Guttman
     transform; otherwise it minimises a looser majoriser, which needs no pseudo-inverse.
     """
 
-    place: Place
+    device: Device
     dtype: np.dtype
     extent: float  # about the largest target
     typical: float  # the usual one
     weighted: bool
     step: Array | float
 
-    def __call__(self, Y: Array) -> Fit: ...
+    def __call__(self, Y: Array) -> Evaluation: ...
 
     def refit(self, Y: Array) -> bool:
         """Adapt the targets to `Y`, and say whether that can change them."""
 
-    def best(self, Y: Array) -> Fit:
+    def best(self, Y: Array) -> Evaluation:
         """The fit, with everything but the shape of `Y` at its best."""
 
 
 # Yields each iterate, and how much stress its step gained or could have gained.
-Solver = Callable[[Objective, Array], Iterator[tuple[Fit, float]]]
+Solver = Callable[[Objective, Array], Iterator[tuple[Evaluation, float]]]
 
 
 @dataclass
 class Descent:
-    fit: Fit
+    fit: Evaluation
     iterations: int
     converged: bool
 
@@ -71,7 +71,7 @@ def descend(
     return Descent(fit, iteration, converged)
 
 
-def _smacof(objective: Objective, Y: Array) -> Iterator[tuple[Fit, float]]:
+def _smacof(objective: Objective, Y: Array) -> Iterator[tuple[Evaluation, float]]:
     """As in scikit-learn, an iterate is judged against the targets that it was moved towards."""
     fit, before = objective(Y), np.inf
     while True:
@@ -82,9 +82,9 @@ def _smacof(objective: Objective, Y: Array) -> Iterator[tuple[Fit, float]]:
             fit = objective(fit.Y)
 
 
-def _lbfgs(objective: Objective, Y: Array) -> Iterator[tuple[Fit, float]]:
+def _lbfgs(objective: Objective, Y: Array) -> Iterator[tuple[Evaluation, float]]:
     """Quasi-Newton steps on top of the safe step, which stands in whenever stress would rise."""
-    xp, step, evaluate = objective.place.xp, objective.step, objective.best
+    xp, step, evaluate = objective.device.xp, objective.step, objective.best
     history: deque[tuple[Array, Array, float]] = deque(maxlen=10)
 
     def flat(a: Array) -> Array:
@@ -101,7 +101,7 @@ def _lbfgs(objective: Objective, Y: Array) -> Iterator[tuple[Fit, float]]:
             q = q + (share - turned @ q / curvature) * moved
         return xp.reshape(q, Y.shape)
 
-    def searched(fit: Fit, move: Array) -> Fit:
+    def searched(fit: Evaluation, move: Array) -> Evaluation:
         """A step that overshoots is cut back, to the least of a parabola through its ends."""
         for _ in range(3):
             if (new := evaluate(fit.Y - move)).stress < fit.stress:

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gpudr._kernels.array_ops import by_rows
+from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.jit.forms import (
     cpu_kernel,
     cuda,
     differs,
     fabs,
-    form,
     gpu_kernel,
     maximum,
     readonly,
+    select_form,
     shared,
 )
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.memory import block_length
 
 SQUARES, ABSOLUTE, LARGEST, UNEQUAL, SUMS, POWERS, WHOLE_POWERS = range(7)
@@ -32,7 +32,7 @@ _IN_SCIPY |= {UNEQUAL: "hamming", SUMS: "cityblock"}
 
 
 @shared
-def folded(kind: Any, total: Any, a: Any, b: Any, p: Any) -> Any:
+def add_coordinate(kind: Any, total: Any, a: Any, b: Any, p: Any) -> Any:
     if kind == SQUARES:
         return total + (a - b) * (a - b)
     if kind == ABSOLUTE:
@@ -57,27 +57,31 @@ def folded(kind: Any, total: Any, a: Any, b: Any, p: Any) -> Any:
     return total + power
 
 
-def fold_pairs(
-    kind: int, A: Array, B: Array, p: float, dtype: Any, place: Place, pairs: float
+def coordinate_sums(
+    kind: int, A: Array, B: Array, p: float, dtype: Any, device: Device, pairs: float
 ) -> Array:
     """The fold for every column of `A` against every column of `B`, in a job of so many pairs."""
     (d, m), n = A.shape, B.shape[1]
     kind = WHOLE_POWERS if kind == POWERS and p in (3, 4, 5, 6) else kind
-    p, kind_of_form = np.dtype(dtype).type(p), form(place, pairs)
+    p, kind_of_form = np.dtype(dtype).type(p), select_form(device, pairs)
     if kind_of_form == "gpu":
-        out, B = place.empty((m, n), dtype), by_rows(B, place)
-        _fold_gpu(-(-m * n // _THREADS), _THREADS, np.int32(kind), A, B, p, out)
+        out, B = device.empty((m, n), dtype), c_contiguous(B, device)
+        _coordinate_sums_gpu(-(-m * n // _THREADS), _THREADS, np.int32(kind), A, B, p, out)
     elif kind_of_form == "cpu":
         out, points = np.empty((m, n), dtype), readonly(A.T)
         for columns in slices(n, max(128, 4096 // d)):
-            _fold_cpu(kind, points, readonly(B[:, columns]), p, out, columns.start)
-    elif place.is_host and kind in _IN_SCIPY:
+            _coordinate_sums_cpu(kind, points, readonly(B[:, columns]), p, out, columns.start)
+    elif device.is_host and kind in _IN_SCIPY:
         out = cdist(A.T, -B.T if kind == SUMS else B.T, _IN_SCIPY[kind])
         out = (np.rint(out * d) if kind == UNEQUAL else out).astype(dtype, copy=False)
     else:
-        out, step, B = place.empty((m, n), dtype), folded.on(place.xp), by_rows(B, place)
-        for rows in slices(m, block_length(place, 8 * n, 1 << 18)):
-            total = place.zeros((rows.stop - rows.start, n), dtype)
+        out, step, B = (
+            device.empty((m, n), dtype),
+            add_coordinate.on(device.xp),
+            c_contiguous(B, device),
+        )
+        for rows in slices(m, block_length(device, 8 * n, 1 << 18)):
+            total = device.zeros((rows.stop - rows.start, n), dtype)
             for axis in range(d):
                 total = step(kind, total, A[axis, rows, None], B[axis, None, :], float(p))
             out[rows, :] = total
@@ -85,7 +89,9 @@ def fold_pairs(
 
 
 @cpu_kernel()
-def _fold_cpu(kind: int, rows: Array, strip: Array, p: float, out: Array, start: int) -> None:
+def _coordinate_sums_cpu(
+    kind: int, rows: Array, strip: Array, p: float, out: Array, start: int
+) -> None:
     width = strip.shape[1]
     for i in range(rows.shape[0]):
         total = out[i, start : start + width]
@@ -95,47 +101,47 @@ def _fold_cpu(kind: int, rows: Array, strip: Array, p: float, out: Array, start:
             a = rows[i, axis]
             # One loop for each kind, since a test inside the loop would keep it scalar.
             if kind == SQUARES:
-                _fold_row(SQUARES, total, a, strip, axis, p)
+                _add_row(SQUARES, total, a, strip, axis, p)
             elif kind == ABSOLUTE:
-                _fold_row(ABSOLUTE, total, a, strip, axis, p)
+                _add_row(ABSOLUTE, total, a, strip, axis, p)
             elif kind == LARGEST:
-                _fold_row(LARGEST, total, a, strip, axis, p)
+                _add_row(LARGEST, total, a, strip, axis, p)
             elif kind == UNEQUAL:
-                _fold_row(UNEQUAL, total, a, strip, axis, p)
+                _add_row(UNEQUAL, total, a, strip, axis, p)
             elif kind == SUMS:
-                _fold_row(SUMS, total, a, strip, axis, p)
+                _add_row(SUMS, total, a, strip, axis, p)
             elif kind == WHOLE_POWERS:
-                _fold_row(WHOLE_POWERS, total, a, strip, axis, p)
+                _add_row(WHOLE_POWERS, total, a, strip, axis, p)
             else:
-                _fold_row(POWERS, total, a, strip, axis, p)
+                _add_row(POWERS, total, a, strip, axis, p)
 
 
 @shared
-def _fold_row(kind: int, total: Array, a: float, strip: Array, axis: int, p: float) -> None:
+def _add_row(kind: int, total: Array, a: float, strip: Array, axis: int, p: float) -> None:
     for j in range(len(total)):
-        total[j] = folded(kind, total[j], a, strip[axis, j], p)
+        total[j] = add_coordinate(kind, total[j], a, strip[axis, j], p)
 
 
 @gpu_kernel
-def _fold_gpu(kind: Any, A: Array, B: Array, p: Any, out: Array) -> None:
+def _coordinate_sums_gpu(kind: Any, A: Array, B: Array, p: Any, out: Array) -> None:
     at = np.int64(cuda.blockIdx.x) * np.int64(cuda.blockDim.x) + np.int64(cuda.threadIdx.x)
     i, j = at // np.int64(B.shape[1]), at % np.int64(B.shape[1])
     if i < np.int64(A.shape[1]):
         total = p - p  # a zero of the data's own type
         for axis in range(np.int32(A.shape[0])):
-            total = folded(kind, total, A[axis, i], B[axis, j], p)
+            total = add_coordinate(kind, total, A[axis, i], B[axis, j], p)
         out[i, j] = total
 
 
-def paired_squares(A: Array, i: Array, B: Array, j: Array, place: Place, pairs: float) -> Array:
+def paired_squares(A: Array, i: Array, B: Array, j: Array, device: Device, pairs: float) -> Array:
     """Squared distances from rows `A[i]` to rows `B[j]`, by differences in float64."""
-    xp, out = place.xp, place.empty(i.shape[0])
-    if form(place, pairs) == "cpu" and A.flags.c_contiguous and B.flags.c_contiguous:
+    xp, out = device.xp, device.empty(i.shape[0])
+    if select_form(device, pairs) == "cpu" and A.flags.c_contiguous and B.flags.c_contiguous:
         _paired_cpu(readonly(A), readonly(i), readonly(B), readonly(j), out)
         return out
-    for part in slices(i.shape[0], block_length(place, 8 * A.shape[1], 1 << 18)):
-        difference = place.put(place.take(A, i[part]), np.float64)
-        difference -= place.take(B, j[part])
+    for part in slices(i.shape[0], block_length(device, 8 * A.shape[1], 1 << 18)):
+        difference = device.asarray(device.take(A, i[part]), np.float64)
+        difference -= device.take(B, j[part])
         out[part] = xp.vecdot(difference, difference)
     return out
 
@@ -145,7 +151,7 @@ def _paired_cpu(A: Array, i: Array, B: Array, j: Array, out: Array) -> None:
     for k in range(len(out)):
         total = 0.0
         for axis in range(A.shape[1]):
-            total = folded(
+            total = add_coordinate(
                 SQUARES, total, np.float64(A[i[k], axis]), np.float64(B[j[k], axis]), 2.0
             )
         out[k] = total

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpudr._kernels.csr import row_of, row_view, unsigned
-from gpudr._kernels.distances.dense import SQUARES, folded
-from gpudr._kernels.jit.forms import cpu_kernel, form, readonly, shared
+from gpudr._kernels.distances.dense import SQUARES, add_coordinate
+from gpudr._kernels.jit.forms import cpu_kernel, readonly, select_form, shared
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Array
 
@@ -20,8 +20,8 @@ from gpudr._runtime.devices.device import HOST, Array
 def overlap(kind: Any, a: Any, b: Any) -> Any:
     if kind == SQUARES:
         return 2 * a * b
-    apart = folded(kind, folded(kind, 0.0, a, 0.0, 1.0), b, 0.0, 1.0)
-    return apart - folded(kind, 0.0, a, b, 1.0)
+    apart = add_coordinate(kind, add_coordinate(kind, 0.0, a, 0.0, 1.0), b, 0.0, 1.0)
+    return apart - add_coordinate(kind, 0.0, a, b, 1.0)
 
 
 class SparsePoints:
@@ -29,7 +29,7 @@ class SparsePoints:
 
     def __init__(self, X: Any, kind: int) -> None:
         self.X, self.kind = X.astype(np.float64, copy=False), kind
-        terms = folded.on(np)(kind, 0.0, self.X.data, 0.0, 1.0)
+        terms = add_coordinate.on(np)(kind, 0.0, self.X.data, 0.0, 1.0)
         self.alone = np.bincount(row_of(X), terms, X.shape[0]).astype(np.float64)
 
     @cached_property
@@ -40,7 +40,7 @@ class SparsePoints:
         """From some of these points to a run of the others."""
         A = row_view(self.X, rows)
         out, whole = self.alone[rows, None] + other.alone[columns], slice(0, len(other.alone))
-        if form(HOST, len(self.alone) * len(other.alone)) == "cpu":
+        if select_form(HOST, len(self.alone) * len(other.alone)) == "cpu":
             operands = *unsigned(A), readonly(A.data), *unsigned(B := other.by_column)
             _subtract_cpu(self.kind, *operands, readonly(B.data), columns.start, out)
             return out

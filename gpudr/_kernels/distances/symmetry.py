@@ -2,20 +2,23 @@
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel, form, prefetch, readonly
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._kernels.jit.forms import cpu_kernel, prefetch, readonly, select_form
+from gpudr._runtime.devices.device import Array, Device
 
 _TILE = 1024  # columns at a time, whose mirror image stays in the second-level cache
 
 
-def quick_strip(table: Array, rows: slice, place: Place) -> tuple[float, float] | None:
+def quick_strip(table: Array, rows: slice, device: Device) -> tuple[float, float] | None:
     """The largest entry left of the diagonal and the largest asymmetry, or None for a closer
     look: if an entry is negative or not finite, or if the table has no fused form.
     """
-    if form(place, table.shape[0] ** 2) != "cpu" or table.dtype not in (np.float32, np.float64):
+    if select_form(device, table.shape[0] ** 2) != "cpu" or table.dtype not in (
+        np.float32,
+        np.float64,
+    ):
         return None
     if not table.flags.c_contiguous:  # a column of tiles instead, which covers the same pairs
-        return quick_strip(table.T, rows, place) if table.flags.f_contiguous else None
+        return quick_strip(table.T, rows, device) if table.flags.f_contiguous else None
     # As unsigned integers, finite floats of zero or more keep their order and lie below the rest,
     # and integer maxima vectorise where those of floats, with NaN to mind, do not.
     unsigned, out = f"u{table.itemsize}", np.zeros(2, table.dtype)

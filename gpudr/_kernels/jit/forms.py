@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpudr._runtime.compiler import numba_compiles
-from gpudr._runtime.devices.device import Place
+from gpudr._runtime.devices.device import Device
 
 # Pairs of points from which a compiled loop repays the half second that loading Numba takes.
 FUSED_PAIRS = 750**2
@@ -31,11 +31,11 @@ load_vectors: Any = None
 add_product: Any = None
 
 
-def form(place: Place, pairs: float) -> Literal["portable", "cpu", "gpu"]:
+def select_form(device: Device, pairs: float) -> Literal["portable", "cpu", "gpu"]:
     """The form that a job over so many pairs of points takes."""
-    if place.is_gpu and GPU_KERNELS:
+    if device.is_gpu and GPU_KERNELS:
         return "gpu"
-    return "cpu" if place.is_host and pairs >= FUSED_PAIRS and numba_compiles() else "portable"
+    return "cpu" if device.is_host and pairs >= FUSED_PAIRS and numba_compiles() else "portable"
 
 
 def readonly(array: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel, form, readonly
+from gpudr._kernels.jit.forms import cpu_kernel, readonly, select_form
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Place, to_host
+from gpudr._runtime.devices.device import Array, Device, to_host
 
 _STRIP = 128  # columns that are counted at once, and searched if one of them is in doubt
 
@@ -17,7 +17,7 @@ def count_below(
     high: np.ndarray,
     below: np.ndarray,
     at_once: int,
-    place: Place,
+    device: Device,
     pairs: float,
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """Add the counts below `low`, (rows, slots), to `below`.
@@ -25,8 +25,8 @@ def count_below(
     Yields the row, slot, column and value of the entries from `low` to `high`, about `at_once` at
     a time: among duplicates, that can be every entry for every slot.
     """
-    xp, width = place.xp, tile.shape[1]
-    if form(place, pairs) == "cpu":
+    xp, width = device.xp, tile.shape[1]
+    if select_form(device, pairs) == "cpu":
         arguments = readonly(tile), readonly(low), readonly(high), below
         doubts, done = np.empty((at_once + width, 3), np.int64), 0
         while done < low.size:
@@ -36,13 +36,13 @@ def count_below(
         return
     found, count = [], 0
     for slot in range(low.shape[1]):
-        under = tile < place.put(low[:, slot, None])
+        under = tile < device.asarray(low[:, slot, None])
         below[:, slot] += to_host(xp.count_nonzero(under, axis=1))
-        doubt = xp.reshape((tile <= place.put(high[:, slot, None])) ^ under, (-1,))
+        doubt = xp.reshape((tile <= device.asarray(high[:, slot, None])) ^ under, (-1,))
         cells = xp.nonzero(doubt)[0]
         for part in slices(cells.shape[0], at_once):
             i, j = np.divmod(to_host(cells[part]), width)
-            values = to_host(tile[place.put(i), place.put(j)]).astype(np.float64)
+            values = to_host(tile[device.asarray(i), device.asarray(j)]).astype(np.float64)
             found.append((i, np.full_like(i, slot), j, values))
             count += len(i)
             if count >= at_once:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpudr._kernels.array_ops import smallest_first
-from gpudr._kernels.jit.forms import cpu_kernel, cuda, form, gpu_kernel, readonly, shared
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._kernels.jit.forms import cpu_kernel, cuda, gpu_kernel, readonly, select_form, shared
+from gpudr._runtime.devices.device import Array, Device
 
 _THREADS = 64
 _LONGEST_LIST = 256  # beyond this, insertion loses to sorting
@@ -26,14 +26,14 @@ def insert(values: Array, index: Array, row: Any, value: Any, column: Any) -> An
     return values[row, last]
 
 
-class Smallest:
+class TopK:
     """Sorted lists of `count` values with their columns. Unfilled places hold infinity."""
 
-    def __init__(self, rows: int, count: int, dtype: Any, place: Place, pairs: float) -> None:
-        self.values = place.full((rows, count), np.inf, dtype)
-        self.index = place.zeros((rows, count), np.int64)
-        self.place = place
-        self.form = form(place, pairs) if count <= _LONGEST_LIST else "portable"
+    def __init__(self, rows: int, count: int, dtype: Any, device: Device, pairs: float) -> None:
+        self.values = device.full((rows, count), np.inf, dtype)
+        self.index = device.zeros((rows, count), np.int64)
+        self.device = device
+        self.form = select_form(device, pairs) if count <= _LONGEST_LIST else "portable"
 
     def offer(self, tile: Array, rows: slice, columns: slice, mirrored: bool) -> None:
         """Take in a tile and, if `mirrored`, its transpose as the tile at (columns, rows)."""
@@ -52,9 +52,9 @@ class Smallest:
                 -(-tile.shape[0] // _THREADS), _THREADS, tile, self.values, self.index, *starts
             )
             return
-        xp, count = self.place.xp, self.values.shape[1]
+        xp, count = self.device.xp, self.values.shape[1]
         values = xp.concat([self.values[rows, :], tile], axis=1)
-        best = smallest_first(values, count, self.place)
+        best = smallest_first(values, count, self.device)
         kept = xp.take_along_axis(self.index[rows, :], best % count, axis=1)
         self.index[rows, :] = xp.where(best < count, kept, best - count + columns.start)
         self.values[rows, :] = xp.take_along_axis(values, best, axis=1)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpudr._kernels.csr import row_of, row_view
-from gpudr._kernels.jit.forms import cpu_kernel, form, load, store
+from gpudr._kernels.jit.forms import cpu_kernel, load, select_form, store
 from gpudr._kernels.paths.relaxation import lane_count, relaxed
-from gpudr._kernels.paths.sources import Seeds
-from gpudr._runtime.blocks import each, slices, stack
-from gpudr._runtime.devices.device import Array, Place, dtype_of
+from gpudr._kernels.paths.sources import Sources
+from gpudr._runtime.blocks import map_blocks, slices, stack_blocks
+from gpudr._runtime.devices.device import Array, Device, dtype_of
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length, require
 
@@ -24,15 +24,20 @@ def _direct(graph: Any, rows: slice) -> np.ndarray:
     return block
 
 
-def floyd_warshall(graph: Any, place: Place) -> Array:
+def floyd_warshall(graph: Any, device: Device) -> Array:
     """A block of rows stays in cache while a block of pivots passes over it."""
-    n, xp, size = graph.shape[0], place.xp, graph.dtype.itemsize
-    require(n * n * size, place, f"Floyd-Warshall on {n:,} points", "Use the method 'auto'")
+    n, xp, size = graph.shape[0], device.xp, graph.dtype.itemsize
+    require(n * n * size, device, f"Floyd-Warshall on {n:,} points", "Use the method 'auto'")
     lanes = lane_count(graph.dtype)
-    fused = form(place, n * n) == "cpu" and n >= lanes
-    height = -(-n // 4) if fused else block_length(place, n * size, 1 << 18)
-    D = stack(
-        partial(_direct, graph), (n, n), graph.dtype, block_length(place, n * size), place, "paths"
+    fused = select_form(device, n * n) == "cpu" and n >= lanes
+    height = -(-n // 4) if fused else block_length(device, n * size, 1 << 18)
+    D = stack_blocks(
+        partial(_direct, graph),
+        (n, n),
+        graph.dtype,
+        block_length(device, n * size),
+        device,
+        "paths",
     )
 
     def shorten(rows: slice, pivots: slice) -> None:
@@ -49,7 +54,7 @@ def floyd_warshall(graph: Any, place: Place) -> Array:
         for pivots in slices(n, 32):
             shorten(pivots, pivots)
             rest = [*slices(pivots.start, height), *slices(n, height, pivots.stop)]
-            each(partial(shorten, pivots=pivots), rest, place, "paths")
+            map_blocks(partial(shorten, pivots=pivots), rest, device, "paths")
             report(pivots.stop / n)
     return D
 
@@ -100,14 +105,17 @@ def eliminate(graph: Any) -> np.ndarray:
     return D
 
 
-def through(seeds: Seeds, table: Array, place: Place) -> Array:
+def via_sources(seeds: Sources, table: Array, device: Device) -> Array:
     """For each search, the least of ``offset + table[vertex]`` over its seeds."""
     best, (starts, stops) = None, (seeds.first[:-1], seeds.first[1:])
     # A search with fewer seeds repeats its last.
     e = np.minimum(np.arange((stops - starts).max())[:, None] + starts, stops - 1)
-    vertices, offsets = place.put(seeds.vertices[e]), place.put(seeds.offsets[e], dtype_of(table))
+    vertices, offsets = (
+        device.asarray(seeds.vertices[e]),
+        device.asarray(seeds.offsets[e], dtype_of(table)),
+    )
     for s in range(len(e)):
-        way = place.take(table, vertices[s, :])
+        way = device.take(table, vertices[s, :])
         way += offsets[s, :, None]
-        best = way if best is None else place.xp.minimum(best, way)
+        best = way if best is None else device.xp.minimum(best, way)
     return best

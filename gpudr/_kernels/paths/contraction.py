@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpudr._kernels.jit.forms import cpu_kernel
-from gpudr._kernels.paths.dijkstra import edges
+from gpudr._kernels.paths.dijkstra import csr_arrays
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.job import progress
 
@@ -32,7 +32,7 @@ class Hierarchy:
 def contract(graph: Any) -> Hierarchy | None:
     """The hierarchy, or None if its shortcuts would cost more than they save."""
     n = graph.shape[0]
-    first, heads, weights = edges(graph)
+    first, heads, weights = csr_arrays(graph)
     names = np.arange(n)
     direct = np.full(n, np.inf, weights.dtype)
     rounds = []

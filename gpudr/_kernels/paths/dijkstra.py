@@ -6,24 +6,24 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
-from gpudr._kernels.jit.forms import cpu_kernel, form
-from gpudr._kernels.paths.sources import Seeds
+from gpudr._kernels.jit.forms import cpu_kernel, select_form
+from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import HOST, Array
 
 
-def edges(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def csr_arrays(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A CSR graph for the CPU kernels. Unsigned indices spare Numba's test for negative ones."""
     return graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data
 
 
-class Search:
+class Dijkstra:
     """Searches of one graph."""
 
     def __init__(self, graph: Any) -> None:
-        self.graph, self.edges, self.n = graph, edges(graph), graph.shape[0]
-        self.fused = form(HOST, self.n**2) == "cpu"
+        self.graph, self.edges, self.n = graph, csr_arrays(graph), graph.shape[0]
+        self.fused = select_form(HOST, self.n**2) == "cpu"
 
-    def distances(self, seeds: Seeds, count: int) -> np.ndarray:
+    def distances(self, seeds: Sources, count: int) -> np.ndarray:
         """To the first `count` vertices."""
         m, n = len(seeds), self.n
         if self.fused:
@@ -40,10 +40,10 @@ class Search:
         self, starts: np.ndarray, offsets: np.ndarray, skip: Any = None, limit: int | None = None
     ) -> np.ndarray:
         """One search's first `limit` vertices outside `skip`, nearest first."""
-        return self._run(Seeds(np.array([0, len(starts)]), starts, offsets), skip, limit)[1]
+        return self._run(Sources(np.array([0, len(starts)]), starts, offsets), skip, limit)[1]
 
     def _run(
-        self, seeds: Seeds, skip: Any = None, limit: int | None = None
+        self, seeds: Sources, skip: Any = None, limit: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         n, dtype = self.n, self.graph.dtype
         out, order = np.empty((len(seeds), n), dtype), np.empty(limit or n, np.uint32)

@@ -7,28 +7,28 @@ import numpy as np
 from gpudr._kernels.jit.forms import WARP, cuda, gpu_kernel, minimum
 from gpudr._kernels.paths.contraction import Hierarchy
 from gpudr._kernels.paths.relaxation import pulled, relaxed
-from gpudr._kernels.paths.sources import Seeds
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._kernels.paths.sources import Sources
+from gpudr._runtime.devices.device import Array, Device
 
 GPU_THREADS = 512
 _FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
 
 
-def _gpu_edges(graph: Any, place: Place) -> tuple[Array, Array, Array]:
+def _gpu_edges(graph: Any, device: Device) -> tuple[Array, Array, Array]:
     return (
-        place.put(graph.indptr, np.int64),
-        place.put(graph.indices, np.int32),
-        place.put(graph.data),
+        device.asarray(graph.indptr, np.int64),
+        device.asarray(graph.indices, np.int32),
+        device.asarray(graph.data),
     )
 
 
-def _gpu_tile(seeds: Seeds, rows: int, dtype: Any, place: Place) -> tuple[Array, Array]:
+def _gpu_tile(seeds: Sources, rows: int, dtype: Any, device: Device) -> tuple[Array, Array]:
     """The tile, and for each batch a flag on the vertices that are its seeds."""
     batches = -(-len(seeds) // WARP)
-    vertex, lane = place.put(seeds.vertices, np.int64), place.put(seeds.lanes)
-    tile = place.full((rows, batches * WARP), np.inf, dtype)
-    tile[vertex, lane] = place.put(seeds.offsets, dtype)
-    seeded = place.zeros((batches, rows), np.int32)
+    vertex, lane = device.asarray(seeds.vertices, np.int64), device.asarray(seeds.lanes)
+    tile = device.full((rows, batches * WARP), np.inf, dtype)
+    tile[vertex, lane] = device.asarray(seeds.offsets, dtype)
+    seeded = device.zeros((batches, rows), np.int32)
     seeded[lane // WARP, vertex] = 1
     return tile, seeded
 
@@ -42,14 +42,14 @@ def _usual_length(weights: np.ndarray) -> float:
 class GpuRelaxation:
     """A frontier of active vertices, of which those within a few edges of its rear move on."""
 
-    def __init__(self, graph: Any, place: Place) -> None:
-        self.place, self.n, self.dtype = place, graph.shape[0], graph.dtype
-        self.graph = (*_gpu_edges(graph.T.tocsr(), place), *_gpu_edges(graph, place)[:2])
+    def __init__(self, graph: Any, device: Device) -> None:
+        self.device, self.n, self.dtype = device, graph.shape[0], graph.dtype
+        self.graph = (*_gpu_edges(graph.T.tocsr(), device), *_gpu_edges(graph, device)[:2])
         self.depth = graph.dtype.type(_FRONTIER_EDGES * _usual_length(graph.data))
 
-    def __call__(self, seeds: Seeds, count: int) -> Array:
-        place = self.place
-        tile, stamp = _gpu_tile(seeds, self.n, self.dtype, place)
+    def __call__(self, seeds: Sources, count: int) -> Array:
+        device = self.device
+        tile, stamp = _gpu_tile(seeds, self.n, self.dtype, device)
         batches = stamp.shape[0]
         _relax_gpu(
             batches,
@@ -58,9 +58,9 @@ class GpuRelaxation:
             tile.ravel(),
             np.int64(tile.shape[1]),
             stamp,
-            place.empty((batches, 2, self.n), np.int32),
-            place.full((batches, self.n), np.inf, self.dtype),
-            place.full((batches, GPU_THREADS // WARP), np.inf, self.dtype),
+            device.empty((batches, 2, self.n), np.int32),
+            device.full((batches, self.n), np.inf, self.dtype),
+            device.full((batches, GPU_THREADS // WARP), np.inf, self.dtype),
             self.depth,
             self.dtype.type(np.inf),
         )
@@ -137,20 +137,20 @@ def _relax_gpu(
         cuda.syncthreads()
 
 
-class GpuSweeps:
+class GpuPhast:
     """Vertices of one level are not neighbours, so warps can take them at the same time."""
 
-    def __init__(self, hierarchy: Hierarchy, place: Place) -> None:
+    def __init__(self, hierarchy: Hierarchy, device: Device) -> None:
         level = hierarchy.level
-        self.place, self.dtype = place, hierarchy.upward.dtype
-        self.upward = _gpu_edges(hierarchy.upward, place)
-        self.by_level = place.put(np.argsort(level, kind="stable"), np.int32)
-        self.level_first = place.put(np.r_[0, np.cumsum(np.bincount(level))], np.int32)
+        self.device, self.dtype = device, hierarchy.upward.dtype
+        self.upward = _gpu_edges(hierarchy.upward, device)
+        self.by_level = device.asarray(np.argsort(level, kind="stable"), np.int32)
+        self.level_first = device.asarray(np.r_[0, np.cumsum(np.bincount(level))], np.int32)
 
-    def __call__(self, seeds: Seeds, count: int) -> Array:
+    def __call__(self, seeds: Sources, count: int) -> Array:
         rows = max(count, int(seeds.vertices.max(initial=0)) + 1)
-        tile, reached = _gpu_tile(seeds, rows, self.dtype, self.place)
-        _sweep_gpu(
+        tile, reached = _gpu_tile(seeds, rows, self.dtype, self.device)
+        _phast_gpu(
             reached.shape[0],
             GPU_THREADS,
             *self.upward,
@@ -159,13 +159,13 @@ class GpuSweeps:
             tile.ravel(),
             np.int64(tile.shape[1]),
             reached,
-            self.place.empty(reached.shape, np.int32),
+            self.device.empty(reached.shape, np.int32),
         )
         return tile[:count, : len(seeds)].T
 
 
 @gpu_kernel
-def _sweep_gpu(
+def _phast_gpu(
     first: Array,
     heads: Array,
     weights: Array,

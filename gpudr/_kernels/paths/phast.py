@@ -4,30 +4,30 @@ import numpy as np
 
 from gpudr._kernels.jit.forms import cpu_kernel, load, store
 from gpudr._kernels.paths.contraction import Hierarchy
-from gpudr._kernels.paths.dijkstra import edges
+from gpudr._kernels.paths.dijkstra import csr_arrays
 from gpudr._kernels.paths.relaxation import _Scratch, pulled, relaxed
-from gpudr._kernels.paths.sources import Seeds
+from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import Array
 
 
-class Sweeps:
+class Phast:
     """The first `count` vertices need no later one, so a triangle costs half of the matrix."""
 
     def __init__(self, hierarchy: Hierarchy) -> None:
-        self.upward, self.scratch = edges(hierarchy.upward), _Scratch(len(hierarchy.order))
+        self.upward, self.scratch = csr_arrays(hierarchy.upward), _Scratch(len(hierarchy.order))
 
-    def __call__(self, seeds: Seeds, count: int) -> Array:
+    def __call__(self, seeds: Sources, count: int) -> Array:
         tile = self.scratch.tile(self.upward[2].dtype)
         reached = np.zeros(len(tile), np.bool_)
         tile[-1] = tile[seeds.vertices] = np.inf
         tile[seeds.vertices, seeds.lanes] = seeds.offsets
         reached[seeds.vertices] = True
-        _sweep_cpu(*self.upward, tile.ravel(), reached, count)
+        _phast_cpu(*self.upward, tile.ravel(), reached, count)
         return tile[:count, : len(seeds)].T
 
 
 @cpu_kernel()
-def _sweep_cpu(
+def _phast_cpu(
     first: Array, heads: Array, weights: Array, tile: Array, reached: Array, count: int
 ) -> None:
     """Only rows that are `reached` hold values; the last row, all infinite, stands for the rest."""

@@ -2,7 +2,7 @@
 
 A tile has a row for each vertex and a lane for each source. Relaxing a vertex pulls
 ``min(tile[u] + w)`` over its edges into all its lanes at once. `Relaxation` repeats that until
-nothing changes, on any graph; `Sweeps` needs a contraction hierarchy and visits a vertex once.
+nothing changes, on any graph; `Phast` needs a contraction hierarchy and visits a vertex once.
 """
 
 import threading
@@ -21,9 +21,9 @@ from gpudr._kernels.jit.forms import (
     shared,
     store,
 )
-from gpudr._kernels.paths.dijkstra import Search, edges
-from gpudr._kernels.paths.sources import Seeds
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._kernels.paths.dijkstra import Dijkstra, csr_arrays
+from gpudr._kernels.paths.sources import Sources
+from gpudr._runtime.devices.device import Array, Device
 
 
 @shared
@@ -55,18 +55,20 @@ def lane_count(dtype: Any) -> int:
 class PortableRelaxation:
     """Whole-tile steps. Vertices come by falling in-degree, so those with an s-th edge lead."""
 
-    def __init__(self, graph: Any, place: Place) -> None:
+    def __init__(self, graph: Any, device: Device) -> None:
         incoming = graph.T.tocsr()
         degree = np.diff(incoming.indptr)
-        self.place, self.n, self.dtype, self.steps = place, graph.shape[0], graph.dtype, []
+        self.device, self.n, self.dtype, self.steps = device, graph.shape[0], graph.dtype, []
         for s in range(degree.max(initial=0)):
             e = incoming.indptr[:-1][degree > s] + s
-            self.steps.append((place.put(incoming.indices[e]), place.put(incoming.data[e, None])))
+            self.steps.append(
+                (device.asarray(incoming.indices[e]), device.asarray(incoming.data[e, None]))
+            )
 
-    def __call__(self, seeds: Seeds, count: int) -> Array:
+    def __call__(self, seeds: Sources, count: int) -> Array:
         start = np.full((self.n, len(seeds)), np.inf, self.dtype)
         start[seeds.vertices, seeds.lanes] = seeds.offsets
-        xp, tile = self.place.xp, self.place.put(start)
+        xp, tile = self.device.xp, self.device.asarray(start)
         while True:
             before = xp.asarray(tile, copy=True)
             for tails, weights in self.steps:
@@ -94,10 +96,10 @@ class Relaxation:
     """Visits vertices by their distance from the batch, so that a few sweeps settle all lanes."""
 
     def __init__(self, graph: Any) -> None:
-        self.search, self.incoming = Search(graph), edges(graph.T.tocsr())
+        self.search, self.incoming = Dijkstra(graph), csr_arrays(graph.T.tocsr())
         self.scratch = _Scratch(graph.shape[0])
 
-    def __call__(self, seeds: Seeds, count: int, known: Sequence[Array] = ()) -> Array:
+    def __call__(self, seeds: Sources, count: int, known: Sequence[Array] = ()) -> Array:
         """`known` holds, in blocks, the final rows of the last vertices."""
         tile = self.scratch.tile(self.search.graph.dtype)[:-1]
         unknown = len(tile) - sum(map(len, known))

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 
-from gpudr._kernels.jit.forms import WARP, form
-from gpudr._kernels.paths.all_pairs import eliminate, floyd_warshall, through
+from gpudr._kernels.jit.forms import WARP, select_form
+from gpudr._kernels.paths.all_pairs import eliminate, floyd_warshall, via_sources
 from gpudr._kernels.paths.contraction import Hierarchy, contract
-from gpudr._kernels.paths.dijkstra import Search
-from gpudr._kernels.paths.gpu import GpuRelaxation, GpuSweeps
-from gpudr._kernels.paths.phast import Sweeps
+from gpudr._kernels.paths.dijkstra import Dijkstra
+from gpudr._kernels.paths.gpu import GpuPhast, GpuRelaxation
+from gpudr._kernels.paths.phast import Phast
 from gpudr._kernels.paths.relaxation import PortableRelaxation, Relaxation, lane_count
 from gpudr._runtime.config import setting
-from gpudr._runtime.devices.device import HOST, Array, Place
+from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length, fits, memory_limit
 
@@ -38,20 +38,20 @@ class Plan:
 class Engine:
     solve: Callable[..., Array]  # from `batch` rows of seeds to the first so many vertices
     batch: int
-    place: Place  # where it runs
+    device: Device  # where it runs
     table: Array = None  # all the distances, if it only looks them up
     reuses: bool = False  # whether `solve` gains from rows that are known already
 
 
-def choose_method(graph: Any, sources: int, directed: bool, place: Place) -> str:
+def select_method(graph: Any, sources: int, directed: bool, device: Device) -> str:
     """What "auto" means for so many sources."""
-    n, kind = graph.shape[0], form(place, graph.shape[0] ** 2)
-    if kind == "portable" and not place.is_host:
+    n, kind = graph.shape[0], select_form(device, graph.shape[0] ** 2)
+    if kind == "portable" and not device.is_host:
         return "relax"
     if sources * 20 < n and sources < 2048:  # scattered sources share no work
         return "D"
     if kind == "portable":
-        if 3 * sources < n or setting("client") or not fits(24 * n * n, place):
+        if 3 * sources < n or setting("client") or not fits(24 * n * n, device):
             return "D"
         return "elimination" if not directed else "FW" if 4 * graph.nnz > n * n else "D"
     return "D" if directed and _reach(graph) < n / 16 else "relax"  # whose tile has every vertex
@@ -63,50 +63,54 @@ def _reach(graph: Any) -> float:
     return sum(len(breadth_first_order(graph, v, return_predecessors=False)) for v in sample) / 5
 
 
-def plan(graph: Any, method: str, directed: bool, place: Place) -> Plan:
+def plan(graph: Any, method: str, directed: bool, device: Device) -> Plan:
     n = graph.shape[0]
     # A cluster's workers may run the portable form where this process would not.
-    if method == "relax" and "portable" in (form(place, n * n), form(HOST, n * n)):
+    if method == "relax" and "portable" in (select_form(device, n * n), select_form(HOST, n * n)):
         order = np.argsort(-np.bincount(graph.indices, minlength=n), kind="stable")
     elif method == "relax":
         order = reverse_cuthill_mckee(graph, symmetric_mode=not directed)
         repays = not directed and n * n > _CONTRACT * graph.nnz
         if repays and (hierarchy := contract(_renumbered(graph, order))):
             return Plan(method, order[hierarchy.order], hierarchy=hierarchy)
-        order = _compact_batches(Search(graph), order, lane_count(graph.dtype))
-    elif method == "elimination" or (method == "D" and not directed and form(HOST, n * n) == "cpu"):
+        order = _compact_batches(Dijkstra(graph), order, lane_count(graph.dtype))
+    elif method == "elimination" or (
+        method == "D" and not directed and select_form(HOST, n * n) == "cpu"
+    ):
         order = reverse_cuthill_mckee(graph, symmetric_mode=True)
     else:
         return Plan(method, np.arange(n), graph, directed=directed)
     return Plan(method, order, _renumbered(graph, order), directed=directed)
 
 
-def engine(plan: Plan, dtype: np.dtype, place: Place) -> Engine:
+def engine(plan: Plan, dtype: np.dtype, device: Device) -> Engine:
     n = len(plan.order)
     if plan.method in ("FW", "elimination"):
-        table = floyd_warshall(plan.graph, place) if plan.method == "FW" else eliminate(plan.graph)
-        batch = block_length(place, 8 * n, 1 << 18)
-        return Engine(lambda seeds, count: through(seeds, table, place), batch, place, table)
+        table = floyd_warshall(plan.graph, device) if plan.method == "FW" else eliminate(plan.graph)
+        batch = block_length(device, 8 * n, 1 << 18)
+        return Engine(lambda seeds, count: via_sources(seeds, table, device), batch, device, table)
     if plan.method == "D":
-        search = Search(plan.graph)
+        search = Dijkstra(plan.graph)
         # Small, so that threads can share a few landmarks; but a directed search may end at once.
         size = 1 << (23 if not search.fused else 21 if plan.directed else 18)
         batch = block_length(HOST, n * dtype.itemsize, size)
         return Engine(search.distances, batch, HOST)
-    kind = form(place, n * n)
+    kind = select_form(device, n * n)
     if kind == "gpu":
         # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.
         share = 2 if plan.hierarchy else 5
-        batches = memory_limit(place) // share // (n * (WARP + 5) * dtype.itemsize)
+        batches = memory_limit(device) // share // (n * (WARP + 5) * dtype.itemsize)
         solve: Any = (
-            GpuSweeps(plan.hierarchy, place) if plan.hierarchy else GpuRelaxation(plan.graph, place)
+            GpuPhast(plan.hierarchy, device)
+            if plan.hierarchy
+            else GpuRelaxation(plan.graph, device)
         )
-        return Engine(solve, WARP * max(1, min(batches, _GPU_BATCHES)), place)
+        return Engine(solve, WARP * max(1, min(batches, _GPU_BATCHES)), device)
     if kind == "cpu":
-        solve = Sweeps(plan.hierarchy) if plan.hierarchy else Relaxation(plan.graph)
-        return Engine(solve, lane_count(dtype), place, reuses=not plan.hierarchy)
-    batch = block_length(place, n * dtype.itemsize)
-    return Engine(PortableRelaxation(plan.graph, place), batch, place)
+        solve = Phast(plan.hierarchy) if plan.hierarchy else Relaxation(plan.graph)
+        return Engine(solve, lane_count(dtype), device, reuses=not plan.hierarchy)
+    batch = block_length(device, n * dtype.itemsize)
+    return Engine(PortableRelaxation(plan.graph, device), batch, device)
 
 
 def _renumbered(graph: Any, order: np.ndarray) -> Any:
@@ -116,7 +120,7 @@ def _renumbered(graph: Any, order: np.ndarray) -> Any:
     return graph
 
 
-def _compact_batches(search: Search, order: np.ndarray, size: int) -> np.ndarray:
+def _compact_batches(search: Dijkstra, order: np.ndarray, size: int) -> np.ndarray:
     """An order in which each run of `size` vertices lies close together in the graph."""
     taken, batches, count = np.zeros(len(order), np.bool_), [], 0
     with progress("batches") as report:

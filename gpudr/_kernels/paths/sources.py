@@ -7,7 +7,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Seeds:
+class Sources:
     """Search i sets out from ``vertices[first[i] : first[i + 1]]``, at those `offsets`."""
 
     first: np.ndarray
@@ -15,20 +15,20 @@ class Seeds:
     offsets: np.ndarray
 
     @classmethod
-    def at(cls, vertices: np.ndarray, dtype: Any) -> "Seeds":
+    def at(cls, vertices: np.ndarray, dtype: Any) -> "Sources":
         return cls(np.arange(len(vertices) + 1), vertices, np.zeros(len(vertices), dtype))
 
     @classmethod
-    def of(cls, matrix: Any) -> "Seeds":
+    def of(cls, matrix: Any) -> "Sources":
         return cls(matrix.indptr, matrix.indices, matrix.data)
 
     def __len__(self) -> int:
         return len(self.first) - 1
 
-    def __getitem__(self, run: slice) -> "Seeds":
+    def __getitem__(self, run: slice) -> "Sources":
         first = self.first[run.start : run.stop + 1]
         entries = slice(first[0], first[-1])
-        return Seeds(first - first[0], self.vertices[entries], self.offsets[entries])
+        return Sources(first - first[0], self.vertices[entries], self.offsets[entries])
 
     @property
     def lanes(self) -> np.ndarray:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel, form, readonly, shared, sqrt
-from gpudr._runtime.devices.device import Array, Place
+from gpudr._kernels.jit.forms import cpu_kernel, readonly, select_form, shared, sqrt
+from gpudr._runtime.devices.device import Array, Device
 
 
 @shared
@@ -19,18 +19,18 @@ def pair_terms(squared: Any, target: Any, weight: Any) -> Any:
 
 
 def pulls_and_bends(
-    y: Array, Y: Array, targets: Array, weights: Array, place: Place
+    y: Array, Y: Array, targets: Array, weights: Array, device: Device
 ) -> tuple[Array, Array, Array]:
     """Each point's stress and the two factors of its pairs, for `y` (m, k) against `Y` (k, n)."""
-    if form(place, Y.shape[1] ** 2) == "cpu":
+    if select_form(device, Y.shape[1] ** 2) == "cpu":
         stress, (pull, bend) = np.empty(len(y)), np.empty((2, *targets.shape))
         _terms_cpu(*map(readonly, (y, Y, targets, weights)), stress, pull, bend)
         return stress, pull, bend
     squared = (y[:, :1] - Y[0, :]) ** 2
     for axis in range(1, Y.shape[0]):
         squared += (y[:, axis : axis + 1] - Y[axis, :]) ** 2
-    stress, pull, bend = pair_terms.on(place.xp)(squared, targets, weights)
-    return place.xp.sum(stress, axis=1), pull, bend
+    stress, pull, bend = pair_terms.on(device.xp)(squared, targets, weights)
+    return device.xp.sum(stress, axis=1), pull, bend
 
 
 @cpu_kernel(sums=True)

@@ -5,7 +5,7 @@ They run on the host. `Y` is (k, n) and `out` is (k + 2, n), as in `stress`.
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel, form, maximum, sqrt
+from gpudr._kernels.jit.forms import cpu_kernel, maximum, select_form, sqrt
 from gpudr._kernels.stress.panel import TINY
 from gpudr._runtime.devices.device import HOST, Array
 
@@ -14,7 +14,7 @@ _POOLED = 4096  # values that are pooled at a time, in the first-level cache
 
 
 def _fused(n: int) -> bool:
-    return form(HOST, n * n) == "cpu"
+    return select_form(HOST, n * n) == "cpu"
 
 
 def pair_distances(Y: np.ndarray, i: np.ndarray, j: np.ndarray, out: np.ndarray) -> None:

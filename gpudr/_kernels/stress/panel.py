@@ -12,16 +12,16 @@ from gpudr._kernels.jit.forms import (
     WARP,
     cpu_kernel,
     cuda,
-    form,
     gpu_kernel,
     maximum,
     prefetch,
     readonly,
+    select_form,
     shared,
     sqrt,
 )
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Place, dtype_of
+from gpudr._runtime.devices.device import Array, Device, dtype_of
 from gpudr._runtime.memory import block_length
 
 TINY = 1e-15  # stands in for the distance of coincident points, whose difference is zero anyway
@@ -41,30 +41,30 @@ def pair_terms(squared: Any, target: Any, weight: Any, tiny: Any) -> Any:
 
 
 def stress_panel(
-    targets: Array, weights: Array | None, rows: slice, Y: Array, out: Array, place: Place
+    targets: Array, weights: Array | None, rows: slice, Y: Array, out: Array, device: Device
 ) -> None:
     """Add the pairs (i, j) with i in `rows` and j < i."""
-    kind, dtype = form(place, Y.shape[1] ** 2), dtype_of(Y)
+    kind, dtype = select_form(device, Y.shape[1] ** 2), dtype_of(Y)
     if kind == "cpu":
         weights = None if weights is None else readonly(weights)
         work = np.empty((Y.shape[0] + 2) * _CHUNK, dtype)
         constants = dtype.type(1), dtype.type(TINY)
         _stress_cpu(readonly(targets), weights, rows.start, Y, out, work, *constants)
     elif kind == "gpu":
-        _stress_on_gpu(targets, weights, rows, Y, out, place)
+        _stress_on_gpu(targets, weights, rows, Y, out, device)
     else:
-        height = min(64, block_length(place, 8 * Y.shape[0] * rows.stop))
+        height = min(64, block_length(device, 8 * Y.shape[0] * rows.stop))
         for part in slices(targets.shape[0], height):
             block = slice(rows.start + part.start, rows.start + part.stop)
             weight = 1.0 if weights is None else weights[part, : block.stop]
-            _stress_portable(targets[part, : block.stop], weight, block, Y, out, place)
+            _stress_portable(targets[part, : block.stop], weight, block, Y, out, device)
 
 
 def _stress_portable(
-    targets: Array, weight: Any, rows: slice, Y: Array, out: Array, place: Place
+    targets: Array, weight: Any, rows: slice, Y: Array, out: Array, device: Device
 ) -> None:
     """The square on the diagonal holds its pairs both ways, so only its rows are summed."""
-    xp, k = place.xp, Y.shape[0]
+    xp, k = device.xp, Y.shape[0]
     differences = Y[:, rows, None] - Y[:, None, : rows.stop]
     squared = differences[0, ...] ** 2
     for axis in range(1, k):
@@ -72,7 +72,7 @@ def _stress_portable(
     stress, pull = pair_terms.on(xp)(squared, targets, weight, TINY)
     differences *= pull
     # Sums as products, which are far quicker than NumPy's own at these sizes.
-    ones = place.full(rows.stop, 1.0, dtype_of(Y))
+    ones = device.full(rows.stop, 1.0, dtype_of(Y))
     left = ones[: rows.stop - rows.start]
     out[:k, rows] += differences @ ones
     out[k, rows] += stress @ ones
@@ -142,15 +142,15 @@ def _stress_cpu(
 
 
 def _stress_on_gpu(
-    targets: Array, weights: Array | None, rows: slice, Y: Array, out: Array, place: Place
+    targets: Array, weights: Array | None, rows: slice, Y: Array, out: Array, device: Device
 ) -> None:
     """Once for the rows' ends of the pairs and once for the columns': no atomics, so it repeats."""
-    xp, k, dtype = place.xp, Y.shape[0], dtype_of(Y)
+    xp, k, dtype = device.xp, Y.shape[0], dtype_of(Y)
     height = rows.stop - rows.start
     for by_row, points, others in ((True, rows, rows.stop), (False, slice(0, rows.stop), height)):
         count = points.stop - points.start
         parts = WARP * -(-others // (WARP * _RUN)) if by_row else -(-others // _RUN)
-        partial = place.empty((k + 2, count * parts), dtype)
+        partial = device.empty((k + 2, count * parts), dtype)
         for axis in range(0, k, 2):  # there are no local arrays, so two coordinates at a time
             _stress_gpu(
                 -(-count * parts // _THREADS),

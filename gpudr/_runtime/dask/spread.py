@@ -11,11 +11,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 from distributed import Client, Future, as_completed, get_worker
 
-from gpudr._runtime.blocks import dealt, slices
+from gpudr._runtime.blocks import deal_blocks, slices
 from gpudr._runtime.compiler import numba_compiles
 from gpudr._runtime.config import config_context, setting
-from gpudr._runtime.devices.device import HOST, Place, to_host_deeply
-from gpudr._runtime.devices.select import choose_place
+from gpudr._runtime.devices.device import HOST, Device, to_host_deeply
+from gpudr._runtime.devices.select import select_device
 from gpudr._runtime.job import job_at, progress
 from gpudr._runtime.panels import fold_here
 
@@ -32,7 +32,7 @@ class Spread:
     dealt again before a pass if workers have come or gone.
     """
 
-    def __init__(self, client: Client, n: int, build: Callable[[Place], Any]) -> None:
+    def __init__(self, client: Client, n: int, build: Callable[[Device], Any]) -> None:
         self.client, self.n = client, n
         self.recipe = _Recipe(build)
         self.recipes: dict[str, Future] = {}  # each worker's copy
@@ -114,7 +114,7 @@ def _shares(n: int, count: int) -> list[list["_Opaque"]]:
     strips = slices(n, max(1, min(rows, n // (16 * count)) // _ROWS) * _ROWS)
     shares = []
     for share in range(count):
-        mine = [strips[at] for at in dealt(len(strips), share, count)]
+        mine = [strips[at] for at in deal_blocks(len(strips), share, count)]
         tasks = min(len(mine), max(2, len(mine) * strips[0].stop // (2 * rows)))
         shares.append([_Opaque(mine[at::tasks]) for at in range(tasks)])
     return shares
@@ -130,7 +130,7 @@ class _Opaque:
 class _Recipe:
     """What a worker needs to build the source."""
 
-    def __init__(self, build: Callable[[Place], Any]) -> None:
+    def __init__(self, build: Callable[[Device], Any]) -> None:
         self.build = build
         self.name = uuid.uuid4().hex
         self.limit = setting("memory_limit")
@@ -144,14 +144,14 @@ class _Resident:
     def __init__(self, recipe: _Recipe) -> None:
         if recipe.compiled != numba_compiles():
             raise RuntimeError("Set NUMBA_DISABLE_JIT alike on the client and on every worker.")
-        place = choose_place(None, HOST, np.inf)
+        device = select_device(None, HOST, np.inf)
         # Workers share a machine's free memory, and Dask pauses one that nears its own limit.
         cap = get_worker().memory_manager.memory_limit
-        self.limit = recipe.limit or (cap // 2 if cap and place.is_host else None)
+        self.limit = recipe.limit or (cap // 2 if cap and device.is_host else None)
         self.lock = threading.Lock()
         self.deal = 0
-        with config_context(memory_limit=self.limit), job_at(place, 0):
-            self.source = recipe.build(place)
+        with config_context(memory_limit=self.limit), job_at(device, 0):
+            self.source = recipe.build(device)
 
     def prepare(self, deal: int, fraction: float, reuse: bool) -> None:
         with self.lock:
@@ -189,11 +189,11 @@ def _add(
     resident = _resident(recipe)
     source = resident.source
     settings = config_context(memory_limit=resident.limit, client=None, progress=False)
-    with settings, job_at(source.place, np.inf, 1) as place:
+    with settings, job_at(source.device, np.inf, 1) as device:
         resident.prepare(deal, fraction, reuse)
         panels = [p for s in strips.value for p in slices(s.stop, source.height, s.start)]
-        args = tuple(place.put(a) if isinstance(a, np.ndarray) else a for a in args)
-        out = HOST.put(fold_here(source, panels, step, shape, args, "distances"))
+        args = tuple(device.asarray(a) if isinstance(a, np.ndarray) else a for a in args)
+        out = HOST.asarray(fold_here(source, panels, step, shape, args, "distances"))
     return out if total is None else out + total
 
 

@@ -14,11 +14,11 @@ Array: TypeAlias = Any  # of any array API namespace
 
 
 @dataclass(frozen=True)
-class Place:
+class Device:
     """An array namespace and one of its devices. Dtypes are always named as NumPy's."""
 
     xp: Any
-    device: Any
+    handle: Any  # the namespace's own name for the device
     name: str
 
     @cached_property
@@ -32,40 +32,40 @@ class Place:
     def dtype(self, dtype: Any) -> Any:
         return dtype if self.is_host else getattr(self.xp, np.dtype(dtype).name)
 
-    def put(self, array: Array, dtype: Any = None) -> Array:
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
         """`array` here, copied only if it must move or be cast."""
         if self.is_host:
             return np.asarray(array if type(array) is np.ndarray else to_host(array), dtype)
         with self.current():
-            if place_of(array) != self:
+            if device_of(array) != self:
                 array = to_host(array)
                 array = array.astype(dtype or array.dtype, copy=False)
                 if self.is_gpu:
                     return gpu.upload(array)
-                array = self.xp.asarray(array, device=self.device)
+                array = self.xp.asarray(array, device=self.handle)
             return array if dtype is None else self.xp.astype(array, self.dtype(dtype), copy=False)
 
     def copy(self, array: Array, dtype: Any) -> Array:
         """A fresh array, by rows."""
         with self.current():
             out = self.empty(array.shape, dtype)
-            out[...] = array if self.is_host else self.put(array, dtype)
+            out[...] = array if self.is_host else self.asarray(array, dtype)
         return out
 
     def zeros(self, shape: Any, dtype: Any = np.float64) -> Array:
-        return self.xp.zeros(shape, dtype=self.dtype(dtype), device=self.device)
+        return self.xp.zeros(shape, dtype=self.dtype(dtype), device=self.handle)
 
     def empty(self, shape: Any, dtype: Any = np.float64) -> Array:
-        return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.device)
+        return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.handle)
 
     def full(self, shape: Any, value: float, dtype: Any = np.float64) -> Array:
-        return self.xp.full(shape, value, dtype=self.dtype(dtype), device=self.device)
+        return self.xp.full(shape, value, dtype=self.dtype(dtype), device=self.handle)
 
     def eye(self, n: int) -> Array:
-        return self.xp.eye(n, dtype=self.xp.float64, device=self.device)
+        return self.xp.eye(n, dtype=self.xp.float64, device=self.handle)
 
     def arange(self, start: int, stop: int) -> Array:
-        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
+        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.handle)
 
     def take(self, array: Array, index: Array, axis: int = 0) -> Array:
         """`xp.take` with a slice, or with an index that may be on the host."""
@@ -74,23 +74,23 @@ class Place:
         if self.is_host:  # numpy.take copies the whole of a strided array first
             return array[(slice(None),) * axis + (index,)]
         with self.current():
-            return self.xp.take(array, self.put(index), axis=axis)
+            return self.xp.take(array, self.asarray(index), axis=axis)
 
     def current(self) -> AbstractContextManager[Any]:
         """CuPy computes and allocates on the current device, wherever its operands lie."""
         # A new Device, since entering one changes it, and this one is shared between threads.
-        return type(self.device)(self.device.id) if self.is_gpu else nullcontext()
+        return type(self.handle)(self.handle.id) if self.is_gpu else nullcontext()
 
 
-HOST = Place(np, "cpu", "numpy")
+HOST = Device(np, "cpu", "numpy")
 _NUMPY = (np.ndarray, np.generic)
 
 
-def place_of(array: Array) -> Place:
+def device_of(array: Array) -> Device:
     if isinstance(array, _NUMPY) or not compat.is_array_api_obj(array):
         return HOST
     xp = compat.array_namespace(array)
-    return Place(xp, compat.device(array), xp.__name__.removeprefix("array_api_compat."))
+    return Device(xp, compat.device(array), xp.__name__.removeprefix("array_api_compat."))
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -112,7 +112,7 @@ def to_host_deeply(value: Any) -> Any:
         return {key: to_host_deeply(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(map(to_host_deeply, value))
-    return value if place_of(value).is_host else to_host(value)
+    return value if device_of(value).is_host else to_host(value)
 
 
 def dtype_of(array: Array) -> np.dtype:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpudr._runtime.config import BACKENDS, default_backend
 from gpudr._runtime.devices import gpu
-from gpudr._runtime.devices.device import HOST, Place, place_of
+from gpudr._runtime.devices.device import HOST, Device, device_of
 from gpudr._runtime.devices.recovery import take_optional_gpu
 from gpudr._runtime.parameters import check_choice
 from gpudr._runtime.threads import thread_count
@@ -15,18 +15,18 @@ _BEST_FLOAT64_RATIO = 2  # float32's speed over float64's, on the cards that it 
 _LANES_PER_THREAD = 32  # float64 lanes that a GPU needs for each host thread to gain on it
 
 
-def choose_place(
-    backend: str | None, home: Place, work: float, dtype: np.dtype | None = None
-) -> Place:
-    """The place for about `work` operations in `dtype`, on input that is at `home`."""
+def select_device(
+    backend: str | None, input_device: Device, work: float, dtype: np.dtype | None = None
+) -> Device:
+    """The place for about `work` operations in `dtype`, on input that is at `input_device`."""
     if backend is None:
         backend = default_backend()
     else:
         check_choice("backend", backend, (None, *BACKENDS))
     if backend == "numpy":
         return HOST
-    if home.is_gpu or (backend == "auto" and not home.is_host):
-        return home
+    if input_device.is_gpu or (backend == "auto" and not input_device.is_host):
+        return input_device
     if backend == "auto":
         if not (_gpu_gains(work, dtype) and take_optional_gpu()):
             return HOST
@@ -34,7 +34,7 @@ def choose_place(
         raise RuntimeError(f"backend='cupy' cannot run: {problem}, or use backend='numpy'.")
     import cupy
 
-    return place_of(cupy.empty(0))
+    return device_of(cupy.empty(0))
 
 
 def _gpu_gains(work: float, dtype: np.dtype | None) -> bool:

@@ -9,15 +9,15 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpudr._runtime.devices.device import Array, place_of, to_host
+from gpudr._runtime.devices.device import Array, device_of, to_host
 from gpudr._runtime.devices.gpu import gpu_problem
 
 
 def is_foreign(X: Any) -> bool:
     if compat.is_torch_array(X) or compat.is_jax_array(X):
         return True
-    place = place_of(X)
-    return not (place.is_host or place.is_gpu or _has_float64(place.xp, place.device))
+    device = device_of(X)
+    return not (device.is_host or device.is_gpu or _has_float64(device.xp, device.handle))
 
 
 def view(X: Array) -> tuple[Array, Callable[[Array], Array]]:
@@ -34,15 +34,15 @@ def view(X: Array) -> tuple[Array, Callable[[Array], Array]]:
         values = cupy.from_dlpack(X)
     else:
         values = to_host(X)
-    home = place_of(values)
+    input_device = device_of(values)
 
     def hand_back(result: Array) -> Array:
-        with home.current():
+        with input_device.current():
             if not _has_float64(library, device):
                 result = result.astype(np.float32, copy=False)
             # DLPack refuses read-only arrays, JAX strided ones, and PyTorch reversed ones.
             plain = result.flags.c_contiguous and min(result.strides) > 0
-            writeable = home.is_gpu or result.flags.writeable
+            writeable = input_device.is_gpu or result.flags.writeable
             result = library.from_dlpack(result if plain and writeable else result.copy())
             return compat.to_device(result, device)
 

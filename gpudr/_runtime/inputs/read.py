@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import HOST, Array, Place, dtype_of, place_of, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.inputs import foreign
 from gpudr._runtime.memory import block_length
 
@@ -21,10 +21,10 @@ from gpudr._runtime.memory import block_length
 class Input:
     """An argument, viewed without a copy wherever it can be. Its values are not yet cast."""
 
-    values: Array  # dense at `home`, SciPy CSR, or lazy
+    values: Array  # dense at `device`, SciPy CSR, or lazy
     name: str
-    home: Place = HOST
-    wrap: Callable[[Array], Array] | None = None  # from `home` to the caller's library
+    device: Device = HOST
+    wrap: Callable[[Array], Array] | None = None  # from `device` to the caller's library
     columns: list[Any] | None = None
     index: list[Any] | None = None
 
@@ -48,7 +48,7 @@ class Input:
 
     def restore(self, result: Array, dtype: Any = None) -> Array:
         """`result` as the kind of array that came in."""
-        result = self.home.put(result, dtype or self.dtype)
+        result = self.device.asarray(result, dtype or self.dtype)
         return result if self.wrap is None else self.wrap(result)
 
     def where(self, *position: int) -> str:
@@ -70,9 +70,9 @@ class Input:
                 at = np.flatnonzero(~np.isfinite(entries.data))[0]
                 self.refuse(entries.data[at], int(entries.row[at]), int(entries.col[at]))
         elif dtype_of(self.values).kind == "f":
-            xp = self.home.xp
-            for rows in slices(self.shape[0], block_length(self.home, 8 * self.shape[1])):
-                with self.home.current():
+            xp = self.device.xp
+            for rows in slices(self.shape[0], block_length(self.device, 8 * self.shape[1])):
+                with self.device.current():
                     finite = bool(xp.all(xp.isfinite(self.values[rows, :])))
                 if not finite:
                     block = to_host(self.values[rows, :])
@@ -97,7 +97,7 @@ def read(X: Any, name: str = "X", *, lazy: bool = False, graph: bool = False) ->
     if type(X) is np.ndarray:
         return _checked(Input(X, name))
     if type(X).__module__.startswith("cupyx.scipy.sparse"):
-        return replace(read(X.get(), name, graph=graph), home=place_of(X.data))
+        return replace(read(X.get(), name, graph=graph), device=device_of(X.data))
     if sp.issparse(X):
         return _checked(Input(_canonical(X, name, graph), name))
     if hasattr(X, "columns") and hasattr(X, "dtypes"):
@@ -113,9 +113,9 @@ def read(X: Any, name: str = "X", *, lazy: bool = False, graph: bool = False) ->
         return data
     if foreign.is_foreign(X):
         values, hand_back = foreign.view(X)
-        return _checked(Input(values, name, place_of(values), hand_back))
-    if not (home := place_of(X)).is_host:
-        return _checked(Input(X, name, home))
+        return _checked(Input(values, name, device_of(values), hand_back))
+    if not (input_device := device_of(X)).is_host:
+        return _checked(Input(X, name, input_device))
     try:
         return _checked(Input(np.asarray(X), name))
     except ValueError as error:
@@ -147,7 +147,7 @@ def read_dense(X: Any, name: str) -> Input:
     """A dense, finite table, such as an embedding."""
     data = read_points(X, name)
     if data.sparse:
-        data = replace(data, values=data.home.put(data.values.toarray()))
+        data = replace(data, values=data.device.asarray(data.values.toarray()))
     data.check_finite()
     return data
 
