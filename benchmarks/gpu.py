@@ -18,6 +18,7 @@ from sklearn import decomposition, manifold, metrics
 
 import gpudr
 from gpudr._algorithms.pairwise.input import read_distance_input
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.stress.dissimilarities import Dissimilarities
 from gpudr._algorithms.stress.objective import MetricStress
 from gpudr._kernels.jit import forms
@@ -116,9 +117,8 @@ def embedding_for(D):
 
 def stress_pass(D):
     device = device_of(D)
-    stress = MetricStress(
-        Dissimilarities(read_distance_input(D, "precomputed", None).source(device), None, False)
-    )
+    table = Dissimilarities(read_distance_input(D, "precomputed", None).source(device), None, False)
+    stress = MetricStress(table, Passes(table))
     Y = device.asarray(embedding_for(D).T.copy(), np.float64)
 
     def call():

@@ -14,9 +14,11 @@ import numpy as np
 from sklearn.datasets import load_iris, make_s_curve
 
 from gpudr import MDS, PCA, ClassicalMDS, Isomap, __version__, get_config, metrics, plot
+from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST
 from gpudr._runtime.devices.gpu import gpu_problem
-from gpudr._runtime.devices.select import GPU_CROSSOVER, select_device
+from gpudr._runtime.devices.select import select_device
+from gpudr._tuning.runtime import GPU_CROSSOVER
 
 PICTURE = "gpudr.png"
 
@@ -48,7 +50,7 @@ def datasets() -> list[Data]:
     ]
 
 
-def embed(method: str, data: Data, backend: str) -> tuple[np.ndarray, float]:
+def embed(method: str, data: Data, backend: Backend) -> tuple[np.ndarray, float]:
     """The embedding in two dimensions, and the seconds that it took."""
     options = {"n_neighbors": data.n_neighbors} if method == "Isomap" else {}
     estimator = METHODS[method][0](n_components=2, backend=backend, **options)
@@ -56,7 +58,7 @@ def embed(method: str, data: Data, backend: str) -> tuple[np.ndarray, float]:
     return estimator.fit_transform(data.X), time.perf_counter() - start
 
 
-def choose_backend() -> tuple[str, str, bool]:
+def choose_backend() -> tuple[Backend, str, bool]:
     """The backend, the reason for it, and whether to compare CuPy with NumPy."""
     asked = get_config()["backend"]
     if asked != "auto":
@@ -80,7 +82,7 @@ def versions() -> str:
     return ", ".join(f"{name} {number}" for name, number in found.items())
 
 
-def report(data: Data, backend: str) -> dict[str, np.ndarray]:
+def report(data: Data, backend: Backend) -> dict[str, np.ndarray]:
     heading = f"{data.name}, {data.X.shape[0]} x {data.X.shape[1]}"
     print(f"\n{heading:<18}{'seconds':>9}{'trustworthiness':>17}{'continuity':>12}{'Stress-1':>10}")
     maps = {}
@@ -94,7 +96,7 @@ def report(data: Data, backend: str) -> dict[str, np.ndarray]:
     return maps
 
 
-def disagreements(data: Data, maps: dict[str, np.ndarray], other: str) -> list[str]:
+def disagreements(data: Data, maps: dict[str, np.ndarray], other: Backend) -> list[str]:
     """Run on the `other` backend, and name the methods whose answers differ from `maps`."""
     print(f"\n{data.name + ' on ' + other:<18}{'seconds':>9}{'largest gap':>17}{'allowed':>12}")
     wrong = []
@@ -107,7 +109,7 @@ def disagreements(data: Data, maps: dict[str, np.ndarray], other: str) -> list[s
     return wrong
 
 
-def save_picture(results: list[tuple[Data, dict[str, np.ndarray]]], backend: str) -> str:
+def save_picture(results: list[tuple[Data, dict[str, np.ndarray]]], backend: Backend) -> str:
     """Says what became of the picture."""
     try:
         from matplotlib.figure import Figure  # unlike pyplot's figures, these need no display
@@ -147,7 +149,7 @@ def main(arguments: Sequence[str] = ()) -> int:
     print("\nIsomap keeps distances along the data, so its stress in straight lines is high.")
     wrong = []
     if check:
-        other = "numpy" if backend == "cupy" else "cupy"
+        other: Backend = "numpy" if backend == "cupy" else "cupy"
         wrong = [name for data, maps in results for name in disagreements(data, maps, other)]
         print("\nTimes on the GPU include compiling its kernels.")
         if not wrong:

@@ -1,25 +1,32 @@
 """The public functions for distances and paths."""
 
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
-from gpudr._algorithms.graph.geodesics import METHODS, geodesics
-from gpudr._algorithms.pairwise.metrics import fitted_metric, read_metric
+from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
+from gpudr._algorithms.pairwise.metrics import MetricName, fitted_metric, read_metric
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed, table_side
+from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import check_labels, read, read_points
+from gpudr._runtime.inputs.read import Data, check_labels, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require
 from gpudr._runtime.parameters import check_choice, check_flag
+from gpudr._tuning import runtime as tuning
 
 
 @public_call
 def pairwise_distances(
-    X: Any, Y: Any = None, metric: Any = "euclidean", *, backend: str | None = None, **params: Any
+    X: Data,
+    Y: Data = None,
+    metric: MetricName = "euclidean",
+    *,
+    backend: Backend | None = None,
+    **params: Any,
 ) -> Array:
     """The distance from each row of `X` to each row of `Y`, or of `X`.
 
@@ -69,7 +76,7 @@ def pairwise_distances(
         return data.restore(matrix, dtype)
 
 
-def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:
+def _checked_table(X: Data, Y: Data, backend: Backend | None) -> Array:
     data = read(X)
     if Y is not None:
         return data.restore(check_new_rows(read_points(X)).values)
@@ -79,12 +86,12 @@ def _checked_table(X: Any, Y: Any, backend: str | None) -> Array:
 
 @public_call
 def shortest_path(
-    graph: Any,
+    graph: Data,
     *,
-    method: str = "auto",
+    method: PathMethod = "auto",
     directed: bool = True,
-    indices: Any = None,
-    backend: str | None = None,
+    indices: Data = None,
+    backend: Backend | None = None,
 ) -> Array:
     """The lengths of the shortest paths in a graph whose weights are zero or more.
 
@@ -101,6 +108,7 @@ def shortest_path(
     indices : int, array of int or None, default=None
         The sources; all vertices if None.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
     Returns
     -------
@@ -112,7 +120,7 @@ def shortest_path(
     >>> shortest_path([[0, 1, 0], [0, 0, 2], [0, 0, 0]], indices=0)
     array([0., 1., 3.])
     """
-    check_choice("method", method, METHODS)
+    check_choice("method", method, get_args(PathMethod))
     check_flag("directed", directed)
     data = read(graph, "graph", graph=True)
     n = data.shape[0] if data.shape else 0
@@ -127,7 +135,9 @@ def shortest_path(
         raise ValueError(f"indices must be integers from {-n} to {n - 1}; got {indices!r}.")
     size = sources.size * n * data.dtype.itemsize
     with (
-        job(backend, data.device, sources.size * n * 100, dtype=data.dtype) as device,
+        job(
+            backend, data.device, sources.size * n * tuning.GEODESIC_WORK, dtype=data.dtype
+        ) as device,
         np.errstate(over="ignore"),  # a path too long for the dtype is infinite, as in SciPy
     ):
         what = f"A {sources.size:,} x {n:,} matrix of paths"
@@ -136,6 +146,6 @@ def shortest_path(
         matrix = (
             as_matrix(edges, (n, n), data.dtype) if directed else undirected(edges, n, data.dtype)
         )
-        paths = geodesics(matrix, method, sources.size, device, directed)
+        paths = Geodesics(matrix, method, sources.size, device, directed)
         rows = paths.matrix(None if indices is None else sources.ravel().astype(np.int64) % n)
         return data.restore(device.xp.reshape(rows, (*sources.shape, n)))

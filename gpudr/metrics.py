@@ -2,28 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from gpudr._algorithms.neighbors.select import brute_search_among, search_among
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
-from gpudr._algorithms.pairwise.metrics import Metric
-from gpudr._algorithms.pairwise.outliers import sampled_rows, typical_in
+from gpudr._algorithms.pairwise.metrics import Metric, MetricName
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
 from gpudr._algorithms.quality import trustworthiness as ranks
-from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
-from gpudr._algorithms.stress.fit import reported_stress
-from gpudr._algorithms.stress.initialization import by_coordinate
-from gpudr._algorithms.stress.objective import MetricStress
-from gpudr._algorithms.stress.ordinal import TIES, OrdinalStress, require_ordinal
-from gpudr._algorithms.units import in_units
-from gpudr._runtime.config import config_context
+from gpudr._algorithms.stress.fit import stress_of_map
+from gpudr._algorithms.stress.ordinal import TIES, TieRule
+from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import read_dense
+from gpudr._runtime.inputs.read import Data, read_dense
 from gpudr._runtime.job import job
 from gpudr._runtime.parameters import check_choice, check_flag, check_integer
 
@@ -32,12 +27,12 @@ __all__ = ["continuity", "residual_variance", "stress", "trustworthiness"]
 
 @public_call
 def trustworthiness(
-    X: Any,
-    X_embedded: Any,
+    X: Data,
+    X_embedded: Data,
     *,
     n_neighbors: int = 5,
-    metric: Any = "euclidean",
-    backend: str | None = None,
+    metric: MetricName = "euclidean",
+    backend: Backend | None = None,
 ) -> float:
     """Whether the embedding's neighbours are neighbours in the data, from 0 to 1.
 
@@ -50,6 +45,7 @@ def trustworthiness(
     metric : str or callable, default="euclidean"
         For `X`. The embedding's distances are Euclidean.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
     Examples
     --------
@@ -65,12 +61,12 @@ def trustworthiness(
 
 @public_call
 def continuity(
-    X: Any,
-    X_embedded: Any,
+    X: Data,
+    X_embedded: Data,
     *,
     n_neighbors: int = 5,
-    metric: Any = "euclidean",
-    backend: str | None = None,
+    metric: MetricName = "euclidean",
+    backend: Backend | None = None,
 ) -> float:
     """Whether the data's neighbours stay neighbours: `trustworthiness` the other way round."""
     with _both(X, X_embedded, metric, backend) as (_, given, embedded):
@@ -79,15 +75,15 @@ def continuity(
 
 @public_call
 def stress(
-    X: Any,
-    X_embedded: Any,
+    X: Data,
+    X_embedded: Data,
     *,
-    metric: Any = "euclidean",
+    metric: MetricName = "euclidean",
     normalized: bool = False,
-    weights: Any = None,
+    weights: Data = None,
     metric_mds: bool = True,
-    ties: str = "primary",
-    backend: str | None = None,
+    ties: TieRule = "primary",
+    backend: Backend | None = None,
 ) -> float:
     """The sum over pairs of w (d - δ)², for embedded d and given δ: the `stress_` of `MDS`.
 
@@ -109,35 +105,21 @@ def stress(
     check_flag("normalized", normalized)
     check_flag("metric_mds", metric_mds)
     check_choice("ties", ties, TIES)
-    with _both(X, X_embedded, metric, backend, missing=True) as (read, given, embedded):
-        if not metric_mds:
-            require_ordinal(given.n)
-        # Beside a far point in the map, float32 would lose the other points' pairs.
-        rows = embedded.rows(sampled_rows(embedded.n))
-        wide = not metric_mds or embedded.extent > FAR * typical_in(rows)
-        targets = Dissimilarities(
-            given, read.weights(weights, given.device), sammon=False, wide=wide
-        )
-        objective: Any = (
-            MetricStress(targets, reuse=False) if metric_mds else OrdinalStress(targets, ties)
-        )
-        unit = targets.unit if metric_mds else 1.0
-        Y = in_units(by_coordinate(embedded.X, objective.device), unit)
-        if not metric_mds:
-            objective.refit(Y, normalize=False)
-        return reported_stress(objective(Y), normalized, unit, targets.weight_unit)
+    with _both(X, X_embedded, metric, backend, missing=True) as (given, source, embedded):
+        weighing = given.weights(weights, source.device)
+        return stress_of_map(source, weighing, embedded, None if metric_mds else ties, normalized)
 
 
 @public_call
 def residual_variance(
-    X: Any, X_embedded: Any, *, metric: Any = "euclidean", backend: str | None = None
+    X: Data, X_embedded: Data, *, metric: MetricName = "euclidean", backend: Backend | None = None
 ) -> float:
     """1 - r² of the given distances against the embedded ones. Arguments as in `stress`.
 
     For geodesic distances, use `Isomap.residual_variance`.
     """
     with _both(X, X_embedded, metric, backend) as (_, given, embedded):
-        return float(residuals.residual_variance(given, embedded.X)[-1])
+        return float(residuals.residual_variance(Passes(given, reuse=False), embedded.X)[-1])
 
 
 def _rank_measure(ranking: DistanceSource, neighbors: DistanceSource, k: int) -> float:
@@ -149,13 +131,12 @@ def _rank_measure(ranking: DistanceSource, neighbors: DistanceSource, k: int) ->
 
 @contextmanager
 def _both(
-    X: Any, X_embedded: Array, metric: Any, backend: str | None, missing: bool = False
+    X: Data, X_embedded: Array, metric: MetricName, backend: Backend | None, missing: bool = False
 ) -> Iterator[tuple[DistanceInput, DistanceSource, PointDistances]]:
     given, embedded = read_distance_input(X, metric, None), read_dense(X_embedded, "X_embedded")
     if embedded.shape[0] != given.n:
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")
     with (
-        config_context(client=None),
         job(
             backend,
             given.data.device,

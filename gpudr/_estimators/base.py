@@ -1,34 +1,29 @@
-"""What the four estimators share: scikit-learn's protocol, whole fits, and the pickle format."""
+"""What the estimators share: scikit-learn's protocol, all-or-nothing fits, and pickles."""
 
-from collections.abc import Callable
+import inspect
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 import sklearn
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpudr._runtime.devices.device import Array, Device, to_host, to_host_deeply
-from gpudr._runtime.inputs.read import Input, check_labels, read_points
+from gpudr._estimators.state import Model, Stored, from_pickle, to_pickle
+from gpudr._runtime.config import Backend
+from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.inputs.read import Data, Input, check_labels, read_points
 from gpudr._runtime.job import job
 
-FORMAT_VERSION = 1
-
-T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Besides its public attributes, a fitted estimator has two dictionaries.
-
-    `_model` holds the plain values and arrays that its methods need, and is pickled.
-    `_cache` holds what can be rebuilt or belongs to the caller, and is not.
-    """
-
-    backend: str | None
-    _model: dict[str, Any]
-    _cache: dict[Any, Any]
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Generic[M]):
+    backend: Backend | None
+    _model: M  # what its methods need
+    _input: Input  # the kind and the columns of the array that was fitted, without its values
 
     def _job(
         self, data: Input, work: float, host_bound: bool = False
@@ -36,37 +31,32 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         n_jobs = getattr(self, "n_jobs", None)
         return job(self.backend, data.device, work, n_jobs, host_bound=host_bound, dtype=data.dtype)
 
-    def _commit(
-        self,
-        X: Any,
-        data: Input,
-        device: Device,
-        model: dict[str, Any],
-        cache: dict[Any, Any],
-        **public: Any,
-    ) -> None:
+    def _commit(self, X: Data, data: Input, device: Device, model: M, **fitted: object) -> None:
         """Replace the last fit in one step, so that a fit that fails leaves it as it was."""
-        state = {name: value for name, value in vars(self).items() if name[-1] != "_"}
-        state["n_features_in_"], state["backend_"], labels = data.shape[-1], device.name, None
+        state = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        state["n_features_in_"] = data.shape[-1]
+        state["backend_"] = device.name
         if data.columns is not None:
-            validate_data(names := BaseEstimator(), X, skip_check_array=True)
-            state, labels = state | vars(names), list(map(str, data.columns))
-        state["_model"] = {"labels": labels, "dtype": data.dtype.type.__name__} | model
-        kind = Input(np.empty(0, data.dtype), data.name, data.device, data.wrap)
-        self.__dict__ = state | public | {"_cache": {"kind": kind} | cache}
+            # scikit-learn's rule for feature_names_in_, kept away from this estimator until the end
+            names = BaseEstimator()
+            validate_data(names, X, skip_check_array=True)
+            state |= vars(names)
+        state["_model"] = model
+        state["_input"] = replace(data, values=np.empty(0, data.dtype), index=None)
+        self.__dict__ = state | fitted
 
     def _check_fitted(self) -> None:
         if "_model" not in vars(self):
             check_is_fitted(self, "_model")
 
-    def _read_new(self, X: Any, *, lazy: bool = False) -> Input:
+    def _read_new(self, X: Data, *, lazy: bool = False) -> Input:
         """Rows with the columns that were fitted."""
         self._check_fitted()
         data = read_points(X, lazy=lazy)
         self._check_columns(X, data)
         return data
 
-    def _check_columns(self, X: Any, data: Input) -> None:
+    def _check_columns(self, X: Data, data: Input) -> None:
         named = data.columns is not None or hasattr(self, "feature_names_in_")
         problem = ""
         if named or data.shape[1] != self.n_features_in_:
@@ -78,7 +68,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 problem = str(error)
         # scikit-learn looks only at labels that are text, and does not name reordered ones.
         check_labels(
-            data.columns, self._model["labels"], f"{problem}The columns differ from the fit's"
+            data.columns, self._input.columns, f"{problem}The columns differ from the fit's"
         )
         if problem:
             raise ValueError(problem)
@@ -90,54 +80,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return to_host(Y).astype(data.dtype, copy=False)
         return data.restore(Y)
 
-    @property
-    def _kind(self) -> Input:
-        """The kind of array that was fitted; NumPy after unpickling."""
-        self._check_fitted()
-        return self._cache.get("kind") or Input(np.empty(0, self._model["dtype"]), "X")
-
-    def _cached(self, name: str, device: Device, build: Callable[[], T]) -> T:
-        key = cache_key(name, device)
-        if key not in self._cache:
-            self._cache[key] = build()
-        return self._cache[key]
-
     def __dir__(self) -> list[str]:
         # scikit-learn reads every listed attribute to display an estimator.
         return [name for name in object.__dir__(self) if not name.endswith("_matrix_")]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_cache"}
-        return to_host_deeply(state) | {"_format_version": FORMAT_VERSION}
+    def __getstate__(self) -> Stored:
+        return to_pickle(dict(vars(self)))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_format_version")) > FORMAT_VERSION:
-            raise ValueError(
-                f"This model was saved in format {version}, and this gpudr reads up to "
-                f"{FORMAT_VERSION}. Upgrade gpudr."
-            )
-        self.__dict__ = state | ({"_cache": {}} if "_model" in state else {})
+    def __setstate__(self, state: Stored) -> None:
+        # A parameter that is newer than the pickle takes its default.
+        parameters = inspect.signature(type(self)).parameters.values()
+        defaults: dict[str, Any] = {
+            each.name: each.default for each in parameters if each.default is not each.empty
+        }
+        self.__dict__ = defaults | from_pickle(state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
-
-
-def cache_key(name: str, device: Device) -> tuple[str, str, str]:
-    return name, device.name, str(device.handle)
-
-
-def packed(X: Array) -> Any:
-    """A sparse matrix as plain arrays, since SciPy's own pickles may change."""
-    if not sp.issparse(X):
-        return X
-    return {"data": X.data, "indices": X.indices, "indptr": X.indptr, "shape": X.shape}
-
-
-def unpacked(X: Any) -> Array:
-    if not isinstance(X, dict):
-        return X
-    return sp.csr_array((X["data"], X["indices"], X["indptr"]), shape=X["shape"])

@@ -1,27 +1,22 @@
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self, get_args
 
-import numpy as np
-
-from gpudr._algorithms.classical.corrections import CORRECTIONS, additive_constant
-from gpudr._algorithms.classical.euclidean import euclidean_scaling
-from gpudr._algorithms.classical.gower import Gower
-from gpudr._algorithms.classical.landmarks import landmarks_at, scale_distances
-from gpudr._algorithms.classical.lost_axes import explain_lost_axes
-from gpudr._algorithms.classical.scaling import goodness_of_fit, require_embedding, whole_spectrum
+from gpudr._algorithms.classical.corrections import Correction, additive_constant
+from gpudr._algorithms.classical.euclidean import EuclideanModel, fit_euclidean
+from gpudr._algorithms.classical.fit import ClassicalModel, fit_classical
 from gpudr._algorithms.pairwise.input import read_distance_input
-from gpudr._algorithms.pairwise.metrics import Metric
-from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
-from gpudr._algorithms.pca.projection import project
+from gpudr._algorithms.pairwise.metrics import Metric, MetricName, MetricParams
 from gpudr._algorithms.pca.solvers import pca_work
-from gpudr._estimators.base import unpacked
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
-from gpudr._runtime.blocks import stack_blocks
-from gpudr._runtime.devices.device import Array, Device, device_of
+from gpudr._runtime.config import Backend
+from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.parameters import check_choice, check_integer, generator
+from gpudr._runtime.inputs.read import Data
+from gpudr._runtime.parameters import RandomState, check_choice, check_integer, generator
+from gpudr._tuning import runtime as tuning
 
 
-class ClassicalMDS(ProximityEstimator):
+class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
     """Classical multidimensional scaling, or principal coordinates analysis.
 
     Euclidean points go through PCA. Other distances are visited in blocks, and only the
@@ -30,11 +25,12 @@ class ClassicalMDS(ProximityEstimator):
     Parameters
     ----------
     n_components : int, default=2
-        An axis whose eigenvalue is not positive is zero.
+        The number of dimensions of the map. An axis whose eigenvalue is not positive is zero.
     metric : str or callable, default="euclidean"
         See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
         frame, or a condensed vector.
     metric_params : dict or None, default=None
+        The metric's own parameters.
     correction : {"lingoes", "cailliez"} or None, default=None
         Make the distances Euclidean with the least constant c, as ``sqrt(d² + 2c)`` or ``d + c``.
     n_landmarks : int or None, default=None
@@ -42,6 +38,7 @@ class ClassicalMDS(ProximityEstimator):
     random_state : int, RandomState or None, default=None
         Chooses the landmarks and the eigensolver's start. None is a fixed seed.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
     Attributes
     ----------
@@ -53,7 +50,18 @@ class ClassicalMDS(ProximityEstimator):
         The correction's c, or 0.
     dissimilarity_matrix_ : array of shape (n_samples, n_samples)
         Computed when first read. A precomputed one is the caller's own, and is not pickled.
-    n_features_in_, feature_names_in_, backend_
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if `X` had columns named by strings.
+    backend_ : str
+        What the fit ran on.
+
+    References
+    ----------
+    - Torgerson (1958). Theory and Methods of Scaling. Wiley.
+    - Gower (1968). Adding a point to vector diagrams in multivariate analysis. Biometrika 55.
+    - Lingoes (1971), Psychometrika 36, and Cailliez (1983), Psychometrika 48: the corrections.
+    - de Silva and Tenenbaum (2004). Sparse multidimensional scaling using landmark points.
 
     Examples
     --------
@@ -66,12 +74,12 @@ class ClassicalMDS(ProximityEstimator):
         self,
         n_components: int = 2,
         *,
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
-        correction: str | None = None,
+        metric: MetricName = "euclidean",
+        metric_params: MetricParams | None = None,
+        correction: Correction | None = None,
         n_landmarks: int | None = None,
-        random_state: Any = None,
-        backend: str | None = None,
+        random_state: RandomState = None,
+        backend: Backend | None = None,
     ) -> None:
         self.n_components = n_components
         self.metric = metric
@@ -82,112 +90,85 @@ class ClassicalMDS(ProximityEstimator):
         self.backend = backend
 
     @public_call
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix."""
+    def fit(self, X: Data, y: object = None) -> Self:
+        """Embed `X`.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features), or a precomputed matrix
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         k = self.n_components
         check_integer("n_components", k)
-        check_choice("correction", self.correction, CORRECTIONS)
-        given, rng = (
-            read_distance_input(X, self.metric, self.metric_params),
-            generator(self.random_state),
-        )
-        data, n = given.data, given.n
-        count = landmark_count(self.n_landmarks, n, k)
-        euclidean = given.metric == Metric("euclidean")
-        operations = pca_work(data) if euclidean else n * (count or n) * (30 + given.pair_cost)
-        with self._job(data, operations, given.host_bound) as device:
-            source, model, cache = self._source(given, device)
-            if euclidean:
-                require_embedding(n, k, 3, device)
-                Y, values, shares, model["linear"] = euclidean_scaling(data, k, device, rng)
-                constant, model["fit"] = 0.0, (float(shares.sum()) if shares.any() else 1.0,) * 2
+        check_choice("correction", self.correction, (None, *get_args(Correction)))
+        given = read_distance_input(X, self.metric, self.metric_params)
+        data = given.data
+        rng = generator(self.random_state)
+        n_landmarks = landmark_count(self.n_landmarks, given.n, k)
+        model: EuclideanModel | ClassicalModel
+        is_euclidean = given.metric == Metric("euclidean")
+        work = given.work(tuning.CLASSICAL_WORK, n_landmarks)
+        with self._job(data, pca_work(data) if is_euclidean else work, given.host_bound) as device:
+            if is_euclidean:
+                model, Y, eigenvalues, ratios = fit_euclidean(given, k, device, rng)
+                constant = 0.0
             else:
-                scaling, landmarks = scale_distances(source, k, count, self.correction, rng)
-                scaling = explain_lost_axes(scaling, source, given.points)
-                Y, values, shares = scaling.embedding, scaling.eigenvalues, scaling.shares
+                model, scaling = fit_classical(given, k, n_landmarks, self.correction, rng, device)
+                Y, eigenvalues, ratios = scaling.embedding, scaling.eigenvalues, scaling.shares
                 constant = additive_constant(scaling.gower.squares)
-                spectrum = scaling.spectrum
-                model["fit"] = None if spectrum is None else goodness_of_fit(spectrum, k)
-                model["gower"], model["shares"] = scaling.gower.state(), shares
-                model["landmarks"] = landmarks.index if landmarks else None
             self._commit_embedding(
                 X,
                 given,
                 device,
-                Y,
                 model,
-                cache,
-                eigenvalues_=data.restore(values),
-                explained_variance_ratio_=data.restore(shares),
+                Y,
+                eigenvalues_=data.restore(eigenvalues),
+                explained_variance_ratio_=data.restore(ratios),
                 additive_constant_=constant,
             )
         return self
 
-    @public_call
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Data) -> Array:
         """Place new points by Gower's formula.
 
-        After a precomputed fit, `X` holds distances to the fitted points, (n_queries, n_samples).
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features)
+            After a precomputed fit, the distances to the fitted points, (n_queries, n_samples).
+
+        Returns
+        -------
+        array of shape (n_queries, n_components)
         """
-        data, model = self._read_new_rows(X), self._model
-        (m, d), k = data.shape, self._n_features_out
-        if "linear" in model:
-            with self._job(data, pca_work(data, k), data.sparse) as device:
-                return self._output(data, project(data, device=device, **model["linear"]))
-        with self._job(data, m * len(model["gower"]["weights"]) * (10 + d)) as device:
-            gower, index = Gower.from_state(model["gower"], device), model["landmarks"]
-            dtype = np.dtype(np.float64 if gower.in_float64 else model["dtype"])
-            anchors = self._anchors(dtype, device)
-            crossing = CrossDistances(
-                data.values, anchors.cloud if anchors else None, dtype, device
-            )
-
-            def block(rows: slice) -> Array:
-                distances = crossing.rows(rows)
-                if model["metric"] is None and index is not None:
-                    distances = device.take(distances, index, axis=1)
-                return gower.part(distances, gower.weights, device) + gower.offset
-
-            return self._output(
-                data, stack_blocks(block, (m, k), np.float64, crossing.height, device, "transform")
-            )
+        return self._transform(X)
 
     @public_call
     def goodness_of_fit(self) -> tuple[float, float]:
-        """R's two ratios: the kept eigenvalues over all absolute ones, and over the positive ones.
+        """R's two measures of how much of the spectrum the map keeps.
 
         Unless the points are Euclidean this needs the whole spectrum, at a cost of n³ (with
         landmarks, that of their own table).
+
+        Returns
+        -------
+        tuple of two floats
+            The kept eigenvalues over all absolute ones, and over the positive ones.
         """
-        kind, model = self._kind, self._model
-        if model["fit"] is None:
-            index = model["landmarks"]
-            with self._job(kind, len(model["gower"]["weights"]) ** 3) as device:
-                source = self._fitted_source(device)
-                if index is not None:
-                    source = landmarks_at(source, index).table()
-                spectrum = whole_spectrum(source, Gower.from_state(model["gower"], device).squares)
-            shares = spectrum[: len(model["shares"])] / (spectrum.sum() or 1.0)
-            if not np.allclose(shares, model["shares"][: len(shares)], rtol=1e-3, atol=1e-6):
-                raise ValueError("The precomputed matrix has changed since the fit. Fit again.")
-            model["fit"] = goodness_of_fit(spectrum, self._n_features_out)
-        return model["fit"]
+        self._check_fitted()
+        model = self._model
+        if isinstance(model, EuclideanModel):
+            return model.goodness_of_fit
+        fit = model.goodness_of_fit
+        if fit is None:
+            with self._job(self._input, len(model.gower.weights) ** 3) as device:
+                fit = model.measure_goodness_of_fit(self._distances(device))
+            self._model = replace(model, goodness_of_fit=fit)
+        return fit
 
     @property
     def dissimilarity_matrix_(self) -> Array:
-        return self._dissimilarities()
-
-    def _anchors(self, dtype: np.dtype, device: Device) -> PointDistances | None:
-        """The points that Gower's formula measures from."""
-        model = self._model
-        if model["metric"] is None:
-            return None
-        if model["landmarks"] is None and dtype == model["dtype"]:
-            return self._points(device)
-
-        def build() -> PointDistances:
-            X, index = unpacked(model["points"]), model["landmarks"]
-            X = X if index is None else device_of(X).take(X, index)
-            return PointDistances(X, Metric(**model["metric"]), dtype, device)
-
-        return self._cached("anchors", device, build)
+        return self._dissimilarity_matrix()

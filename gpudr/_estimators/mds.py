@@ -1,41 +1,49 @@
-from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags
 
-from gpudr._algorithms.classical.scaling import require_embedding
-from gpudr._algorithms.pairwise.input import read_distance_input
-from gpudr._algorithms.stress.dissimilarities import Dissimilarities
-from gpudr._algorithms.stress.fit import minimize_stress
-from gpudr._algorithms.stress.ordinal import TIES, require_ordinal
-from gpudr._algorithms.stress.out_of_sample import embed_new_points
-from gpudr._algorithms.stress.solvers import SOLVERS
+from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
+from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
+from gpudr._algorithms.stress.fit import Init, StressOptions, fit_stress
+from gpudr._algorithms.stress.ordinal import TIES, TieRule, require_ordinal
+from gpudr._algorithms.stress.out_of_sample import StressModel
+from gpudr._algorithms.stress.solvers import SolverName
 from gpudr._estimators.proximity import ProximityEstimator
-from gpudr._runtime.blocks import stack_blocks
+from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import read, read_dense
-from gpudr._runtime.memory import block_length
-from gpudr._runtime.parameters import check_choice, check_flag, check_integer, check_real
+from gpudr._runtime.inputs.read import Data, read_dense
+from gpudr._runtime.parameters import (
+    RandomState,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_real,
+)
 from gpudr._runtime.warn import warn
+from gpudr._tuning import runtime as tuning
 
 
-class MDS(ProximityEstimator):
+class MDS(ProximityEstimator[StressModel]):
     """Multidimensional scaling by stress: metric, weighted, Sammon's or non-metric.
 
     Parameters
     ----------
     n_components : int, default=2
+        The number of dimensions of the map.
     metric_mds : bool, default=True
         If False, keep only the order of the distances. The map's root mean square distance is
         then about 1, as in scikit-learn.
     n_init : int, default=1
         Random starts, of which the best is kept. Only with ``init="random"``.
     init : {"classical_mds", "random"}, default="classical_mds"
+        The start.
     max_iter : int, default=300
+        The most iterations of one descent.
     verbose : int, default=0
+        1 prints how each descent ends, and 2 the stress of each iteration too.
     eps : float, default=1e-6
         Stop when an iteration lowers the stress by less than this share of the sum of squared
         distances. Near a perfect fit, L-BFGS goes on while the stress still falls quickly.
@@ -47,6 +55,7 @@ class MDS(ProximityEstimator):
         See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
         frame, or a condensed vector. NaN there is a missing pair, and a zero is a distance.
     metric_params : dict or None, default=None
+        The metric's own parameters.
     normalized_stress : bool or "auto", default="auto"
         Report Stress-1 instead of raw stress. "auto" does so for non-metric MDS.
     solver : {"lbfgs", "smacof"}, default="lbfgs"
@@ -56,6 +65,7 @@ class MDS(ProximityEstimator):
     ties : {"primary", "secondary"}, default="primary"
         In non-metric MDS, whether equal distances are free to differ, or should stay equal.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
     Attributes
     ----------
@@ -66,7 +76,19 @@ class MDS(ProximityEstimator):
     n_iter_ : int
     dissimilarity_matrix_ : array of shape (n_samples, n_samples)
         Computed when first read. A precomputed one is the caller's own, and is not pickled.
-    n_features_in_, feature_names_in_, backend_
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if `X` had columns named by strings.
+    backend_ : str
+        What the fit ran on.
+
+    References
+    ----------
+    - Kruskal (1964). Multidimensional scaling by optimizing goodness of fit to a nonmetric
+      hypothesis. Psychometrika 29.
+    - Sammon (1969). A nonlinear mapping for data structure analysis. IEEE Transactions on
+      Computers C-18.
+    - Borg and Groenen (1997). Modern Multidimensional Scaling. Springer.
 
     Examples
     --------
@@ -82,19 +104,19 @@ class MDS(ProximityEstimator):
         *,
         metric_mds: bool = True,
         n_init: int = 1,
-        init: str = "classical_mds",
+        init: Init = "classical_mds",
         max_iter: int = 300,
         verbose: int = 0,
         eps: float = 1e-6,
         n_jobs: int | None = None,
-        random_state: Any = None,
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
-        normalized_stress: bool | str = "auto",
-        solver: str = "lbfgs",
-        weighting: str | None = None,
-        ties: str = "primary",
-        backend: str | None = None,
+        random_state: RandomState = None,
+        metric: MetricName = "euclidean",
+        metric_params: MetricParams | None = None,
+        normalized_stress: bool | Literal["auto"] = "auto",
+        solver: SolverName = "lbfgs",
+        weighting: Literal["sammon"] | None = None,
+        ties: TieRule = "primary",
+        backend: Backend | None = None,
     ) -> None:
         self.n_components = n_components
         self.metric_mds = metric_mds
@@ -117,12 +139,12 @@ class MDS(ProximityEstimator):
         for name in ("n_components", "n_init", "max_iter"):
             check_integer(name, getattr(self, name))
         check_flag("metric_mds", self.metric_mds)
-        check_choice("init", self.init, ("classical_mds", "random"))
+        check_choice("init", self.init, get_args(Init))
         if not isinstance(self.verbose, bool):
             check_integer("verbose", self.verbose, 0)
         check_real("eps", self.eps)
         check_choice("normalized_stress", self.normalized_stress, ("auto", True, False))
-        check_choice("solver", self.solver, tuple(SOLVERS))
+        check_choice("solver", self.solver, get_args(SolverName))
         check_choice("weighting", self.weighting, (None, "sammon"))
         check_choice("ties", self.ties, TIES)
         if self.weighting and not self.metric_mds:
@@ -130,40 +152,46 @@ class MDS(ProximityEstimator):
                 "weighting='sammon' uses the distances' sizes, so it needs metric_mds=True."
             )
 
-    @public_call
-    def fit(self, X: Any, y: Any = None, init: Any = None, weights: Any = None) -> Self:
-        """Embed `X`, of shape (n_samples, n_features) or a precomputed matrix.
+    def _options(self) -> StressOptions:
+        normalized = self.normalized_stress
+        return StressOptions(
+            k=self.n_components,
+            ties=None if self.metric_mds else self.ties,
+            sammon=self.weighting == "sammon",
+            normalized=not self.metric_mds if normalized == "auto" else bool(normalized),
+            init=self.init,
+            n_init=self.n_init,
+            random_state=self.random_state,
+            solver=self.solver,
+            max_iter=self.max_iter,
+            eps=self.eps,
+            verbose=self.verbose,
+        )
 
-        `init`, of shape (n_samples, n_components), replaces the start. `weights` has one for
-        each pair, in any form that a precomputed matrix may take; zero means missing.
+    @public_call
+    def fit(self, X: Data, y: object = None, init: Data = None, weights: Data = None) -> Self:
+        """Embed `X`.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features), or a precomputed matrix
+        y : ignored
+        init : array of shape (n_samples, n_components) or None, default=None
+            Replaces the start.
+        weights : table or None, default=None
+            One for each pair, in any form that a precomputed matrix may take. Zero is missing.
+
+        Returns
+        -------
+        self
         """
         self._check_parameters()
         given = read_distance_input(X, self.metric, self.metric_params)
-        data = given.data
         if not self.metric_mds:
             require_ordinal(given.n)
-        normalized = (
-            not self.metric_mds if self.normalized_stress == "auto" else self.normalized_stress
-        )
-        with self._job(data, given.n**2 * (300 + given.pair_cost)) as device:
-            source, model, cache = self._source(given, device, missing=True)
-            targets = Dissimilarities(
-                source,
-                given.weights(weights, device),
-                sammon=self.weighting == "sammon",
-                wide=not self.metric_mds,  # or the rounding of sums would break ties
-            )
-            solution = minimize_stress(
-                targets,
-                self.n_components,
-                self._starts(given.n, init, targets.extent * targets.unit),
-                ties=None if self.metric_mds else self.ties,
-                normalized=bool(normalized),
-                solver=self.solver,
-                max_iter=self.max_iter,
-                eps=self.eps,
-                verbose=self.verbose,
-            )
+        start = None if init is None else self._read_start(init, given)
+        with self._job(given.data, given.work(tuning.STRESS_WORK)) as device:
+            model, solution = fit_stress(given, weights, start, self._options(), device)
             if not solution.converged:
                 warn(
                     f"Stress was still falling after max_iter={self.max_iter} iterations. "
@@ -174,22 +202,17 @@ class MDS(ProximityEstimator):
                 X,
                 given,
                 device,
+                model,
                 solution.embedding,
-                model | {"placing": solution.placing},
-                cache,
                 stress_=solution.stress,
-                stress_per_point_=data.restore(solution.per_point),
+                stress_per_point_=given.data.restore(solution.per_point),
                 n_iter_=solution.iterations,
             )
         return self
 
-    def _starts(self, n: int, init: Any, extent: float) -> Iterable[Array] | None:
-        shape = n, self.n_components
-        if init is None:
-            rng = check_random_state(self.random_state)
-            random = (extent * rng.uniform(size=shape) for _ in range(self.n_init))
-            return random if self.init == "random" else None
+    def _read_start(self, init: Data, given: DistanceInput) -> np.ndarray:
         start = read_dense(init, "init")
+        shape = given.n, self.n_components
         if start.shape != shape:
             raise ValueError(
                 f"init must have shape (n_samples, n_components) = {shape}; got {start.shape}."
@@ -198,72 +221,88 @@ class MDS(ProximityEstimator):
             warn(
                 f"Explicit initial positions passed: performing one start instead of {self.n_init}."
             )
-        return [HOST.asarray(start.values, np.float64)]
+        return HOST.asarray(start.values, np.float64)
 
-    def fit_transform(self, X: Any, y: Any = None, init: Any = None, weights: Any = None) -> Array:
-        """Fit, and return `embedding_`."""
-        self.fit(X, init=init, weights=weights)
-        return self._output(self._kind, read(self.embedding_).values)
+    def fit_transform(
+        self, X: Data, y: object = None, init: Data = None, weights: Data = None
+    ) -> Array:
+        """Fit, and return `embedding_`.
 
-    @public_call
-    def transform(self, X: Any) -> Array:
+        Parameters
+        ----------
+        X, y, init, weights
+            As in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+        """
+        return self.fit(X, init=init, weights=weights)._fitted_embedding()
+
+    def transform(self, X: Data) -> Array:
         """Place each new point where its own stress against the fitted map is least.
 
-        After a precomputed fit, `X` holds distances to the fitted points, (n_queries, n_samples),
-        with NaN for those that are unknown.
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features)
+            After a precomputed fit, the distances to the fitted points, (n_queries, n_samples).
+            NaN is an unknown distance.
+
+        Returns
+        -------
+        array of shape (n_queries, n_components)
         """
-        data, model = self._read_new_rows(X, missing=True), self._model
-        shape = data.shape[0], self._n_features_out
-        with self._job(data, shape[0] * self._n * 500) as device:
-            crossing = self._crossing(data, model["metric"] and self._points(device), device)
-            Y = device.asarray(model["embedding"])
-
-            def block(rows: slice) -> Array:
-                return embed_new_points(crossing.rows(rows), Y, device, **model["placing"])
-
-            # The moments of the map's points, and each new point's Hessians.
-            require_embedding(self._n, shape[1], 3 * shape[1], device)
-            length = block_length(device, 32 * (self._n + 2 * shape[1] ** 2), 1 << 21)
-            return self._output(
-                data, stack_blocks(block, shape, np.float64, length, device, "transform")
-            )
+        return self._transform(X, missing=True)
 
     @property
     def dissimilarity_matrix_(self) -> Array:
-        return self._dissimilarities()
+        return self._dissimilarity_matrix()
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.pairwise
         return tags
 
 
 def smacof(
-    dissimilarities: Any,
+    dissimilarities: Data,
     *,
     metric: bool = True,
     n_components: int = 2,
-    init: Any = None,
+    init: Data = None,
     n_init: int = 1,
     n_jobs: int | None = None,
     max_iter: int = 300,
     verbose: int = 0,
     eps: float = 1e-6,
-    random_state: Any = None,
+    random_state: RandomState = None,
     return_n_iter: bool = False,
-    normalized_stress: bool | str = "auto",
-    backend: str | None = None,
+    normalized_stress: bool | Literal["auto"] = "auto",
+    backend: Backend | None = None,
 ) -> tuple[Any, ...]:
     """Minimise stress by majorisation, with scikit-learn's signature and iterates.
 
-    The arguments are those of `MDS`, with `metric` for its `metric_mds`. The start is random
-    unless `init` is given, whose width then replaces `n_components`. Ties are secondary.
+    Parameters
+    ----------
+    dissimilarities : a precomputed matrix
+    metric : bool, default=True
+        `MDS`'s `metric_mds`. Ties are secondary.
+    init : array of shape (n_samples, n_components) or None, default=None
+        The start, whose width replaces `n_components`. None is random.
+    return_n_iter : bool, default=False
+    n_components, n_init, n_jobs, max_iter, verbose, eps, random_state, normalized_stress, backend
+        As in `MDS`.
 
     Returns
     -------
     embedding : array of shape (n_samples, n_components)
     stress : float
-    n_iter : int, only with `return_n_iter`
+    n_iter : int
+        Only with `return_n_iter`.
+
+    References
+    ----------
+    - de Leeuw (1977). Applications of convex analysis to multidimensional scaling.
 
     Examples
     --------

@@ -8,21 +8,30 @@ import numpy as np
 from gpudr._algorithms.pca import incremental
 from gpudr._algorithms.pca.centering import ShiftedData, device_for
 from gpudr._algorithms.pca.graded import finest
+from gpudr._algorithms.pca.model import PCAModel
 from gpudr._algorithms.pca.probabilistic import ProbabilisticPCA
-from gpudr._algorithms.pca.projection import origin_of, project
+from gpudr._algorithms.pca.projection import Origin, project
 from gpudr._algorithms.pca.result import PrincipalAxes, kept_components
 from gpudr._algorithms.pca.solvers import pca_work, principal_axes, summarize
 from gpudr._estimators.base import Estimator
+from gpudr._runtime.config import Backend
 from gpudr._runtime.dask.arrays import map_rows, reduce_rows
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Input, read, read_points
+from gpudr._runtime.inputs.read import Data, Input, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require
-from gpudr._runtime.parameters import check_choice, check_flag, check_integer, check_real, seed_of
+from gpudr._runtime.parameters import (
+    RandomState,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_real,
+    seed_of,
+)
 
 
-class PCA(Estimator):
+class PCA(Estimator[PCAModel]):
     """Principal component analysis, exact for data of every shape.
 
     Takes dense, sparse, memory-mapped and Dask arrays, and never copies one whole unless most
@@ -35,11 +44,12 @@ class PCA(Estimator):
     whiten : bool, default=False
         Scale each score to variance 1. An axis with no variance scores 0.
     copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer
-        Checked as in scikit-learn, and otherwise only hints: the input is never changed, and
+        Checked as in scikit-learn, and otherwise ignored: the input is never changed, and
         the result is always converged.
     random_state : int, RandomState or None, default=None
         Starts the iterative solver of large data. None is a fixed seed.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
     Attributes
     ----------
@@ -49,7 +59,18 @@ class PCA(Estimator):
         1 minus the kept share of the variance.
     mean_ : array of shape (n_features,)
     noise_variance_ : float
-    n_components_, n_samples_, n_features_in_, feature_names_in_, backend_
+    n_components_, n_samples_ : int
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if `X` had columns named by strings.
+    backend_ : str
+        What the fit ran on.
+
+    References
+    ----------
+    - Tipping and Bishop (1999). Probabilistic principal component analysis. Journal of the Royal
+      Statistical Society B 61.
+    - Minka (2000). Automatic choice of dimensionality for PCA. NIPS 13.
 
     Examples
     --------
@@ -78,8 +99,8 @@ class PCA(Estimator):
         iterated_power: int | str = "auto",
         n_oversamples: int = 10,
         power_iteration_normalizer: str = "auto",
-        random_state: Any = None,
-        backend: str | None = None,
+        random_state: RandomState = None,
+        backend: Backend | None = None,
     ) -> None:
         self.n_components = n_components
         self.copy = copy
@@ -126,13 +147,13 @@ class PCA(Estimator):
         )
 
     @public_call
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Data, y: object = None) -> Self:
         """Find the principal axes of `X`, of shape (n_samples, n_features)."""
         self._fit(X, read_points(X, min_rows=2, lazy=True))
         return self
 
     @public_call
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
+    def fit_transform(self, X: Data, y: object = None) -> Array:
         """Fit, and return what `transform` would."""
         data = read_points(X, min_rows=2, lazy=True)
         fitted = object.__new__(type(self))  # so that an interrupt leaves this one as it was
@@ -141,7 +162,7 @@ class PCA(Estimator):
         self.__dict__ = fitted.__dict__
         return scores
 
-    def _fit(self, X: Any, data: Input, scoring: bool = False) -> Array | None:
+    def _fit(self, X: Data, data: Input, scoring: bool = False) -> Array | None:
         if data.lazy:
             self._add_rows(X, data, None, whole=True)
             return self._transform(data) if scoring else None
@@ -151,11 +172,11 @@ class PCA(Estimator):
             if not scoring:
                 return None
             with np.errstate(over="ignore"):
-                scores = project(data, device=device, checked=True, **self._linear(self.whiten))
+                scores = project(data, *self._linear(self.whiten), device, checked=True)
                 return self._output(data, scores)
 
     @public_call
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Data, y: object = None) -> Self:
         """Add rows. The result equals one `fit` on all rows so far, whatever the batches.
 
         Until there are `n_components` rows, there are as many components as rows.
@@ -164,17 +185,17 @@ class PCA(Estimator):
             self._add_rows(X, read_points(X, lazy=True), None)
             return self
         data = self._read_new(X, lazy=True)
-        if self._model["summary"] is None:
+        if self._model.summary is None:
             raise ValueError(
                 "This fit of wide, large or sparse data found only the leading axes, so rows "
                 "cannot be added to it. Use partial_fit for the first rows too."
             )
         names = {key: value for key, value in vars(self).items() if key == "feature_names_in_"}
-        self._add_rows(X, data, incremental.from_state(self._model["summary"]), **names)
+        self._add_rows(X, data, incremental.as_summary(self._model.summary), **names)
         return self
 
     def _add_rows(
-        self, X: Any, data: Input, before: Any, whole: bool = False, **names: Any
+        self, X: Data, data: Input, before: Any, whole: bool = False, **names: Any
     ) -> None:
         d = data.shape[1]
         self._needed_axes(np.inf, d)
@@ -184,60 +205,56 @@ class PCA(Estimator):
             summary: Any = incremental.merge(before, added)
             if whole:
                 self._needed_axes(summary.n, d)
-            self._finish(X, data, device, summary.axes(device), **names)
+            self._finish(X, data, device, incremental.axes_of(summary, device), **names)
 
     def _finish(
-        self, X: Any, data: Input, device: Device, axes: PrincipalAxes, **names: Any
+        self, X: Data, data: Input, device: Device, axes: PrincipalAxes, **names: Any
     ) -> None:
         kept = kept_components(axes, self.n_components, data.dtype)
-        mean, error = axes.mean(data.dtype)
-        model = {"error": error, "spread": axes.spread, "summary": axes.state}
-        if axes.tail is not None:  # huge values need more digits and range than the attributes have
-            exact = {"W": to_host(kept.vectors), "deviations": kept.deviations}
-            model["graded"] = origin_of(axes, data.dtype) | exact
         with np.errstate(over="ignore"):
             self._commit(
                 X,
                 data,
                 device,
-                model,
-                {},
+                PCAModel.of(axes, kept, data.dtype),
                 components_=data.restore(to_host(kept.vectors).T.copy()),
                 explained_variance_=data.restore(kept.deviations**2),
                 explained_variance_ratio_=data.restore(kept.shares),
                 unexplained_variance_ratio_=kept.unexplained_share,
                 singular_values_=data.restore(kept.singular),
                 noise_variance_=data.dtype.type(np.square(kept.noise_deviation)),
-                mean_=data.restore(mean),
+                mean_=data.restore(axes.mean(data.dtype)[0]),
                 n_components_=len(kept.singular),
                 n_samples_=axes.n,
                 **names,
             )
 
     @public_call
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Data) -> Array:
         """The scores of `X`. Those of a Dask array are lazy."""
         return self._transform(self._read_new(X, lazy=True))
 
     def _transform(self, data: Input) -> Array:
-        scores = partial(_scores, self.backend, self._linear(self.whiten))
+        scores = partial(_scores, self.backend, *self._linear(self.whiten))
         if data.lazy:
             return map_rows(data, scores, self._n_features_out)
         return self._output(data, scores(data))
 
-    def _linear(self, whiten: bool) -> dict[str, Any]:
-        """The arguments of `project`."""
-        linear = {"error": self._model["error"], "spread": self._model["spread"]}
-        linear |= {"mean": HOST.asarray(self.mean_), "W": _host(self.components_).T}
-        linear |= self._model.get("graded", {})
-        linear.pop("deviations", None)
+    def _linear(self, whiten: bool) -> tuple[Origin, np.ndarray]:
+        """From the public attributes where it can be, so that a flipped component takes effect."""
+        model = self._model
+        if model.graded:
+            origin, W = model.graded.origin, model.graded.W
+        else:
+            origin = Origin(HOST.asarray(self.mean_), model.mean_error, model.column_std)
+            W = _host(self.components_).T
         if whiten:
             deviations = self._deviations()
-            linear["W"] = linear["W"] / np.where(deviations > 0, deviations, np.inf)
-        return linear
+            W = W / np.where(deviations > 0, deviations, np.inf)
+        return origin, W
 
     @public_call
-    def inverse_transform(self, X: Any) -> Array:
+    def inverse_transform(self, X: Data) -> Array:
         """The points, in the original space, that have the scores `X`."""
         self._check_fitted()
         data, k = read(X), self.components_.shape[0]
@@ -250,7 +267,7 @@ class PCA(Estimator):
         if self.whiten:
             W = W * self._deviations()[:, None]
         with self._job(data, data.shape[0] * W.shape[1] * (2 + k / 16)) as device:
-            device = device_for(finest(self._model["spread"]), data.dtype, device)
+            device = device_for(finest(self._model.column_std), data.dtype, device)
             Z = ShiftedData(data.values, np.zeros(k), 1.0, data.dtype, device)
             return data.restore(Z.affine(W, self.mean_))
 
@@ -263,34 +280,35 @@ class PCA(Estimator):
         return self._square(ProbabilisticPCA.precision)
 
     @public_call
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Data) -> Array:
         """The log-likelihood of each row under the probabilistic PCA model."""
         data = self._read_new(X)
         data.check_finite()
         with self._job(data, data.shape[0] * data.shape[1] * (10 + self._n_features_out)) as device:
-            linear = self._linear(whiten=False)
-            shift = np.zeros_like(linear["mean"]) if data.sparse else linear["mean"]
-            rest = device.asarray((linear["mean"] - shift) + linear["error"])
+            origin = self._linear(whiten=False)[0]
+            shift = np.zeros_like(origin.mean) if data.sparse else origin.mean
+            rest = device.asarray((origin.mean - shift) + origin.mean_error)
             Z = ShiftedData(data.values, shift, 1.0, data.dtype, device)
-            return data.restore(self._gaussian(device).log_density(Z, rest, linear.get("tail")))
+            return data.restore(self._gaussian(device).log_density(Z, rest, origin.tail))
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Data, y: object = None) -> float:
         """The mean of `score_samples`."""
         return float(_host(self.score_samples(X)).mean())
 
     def _deviations(self) -> np.ndarray:
-        if "graded" in self._model:
-            return self._model["graded"]["deviations"]
+        if self._model.graded:
+            return self._model.graded.std
         # From singular values, whose squares could leave float32's range.
         return _host(self.singular_values_) / np.sqrt(max(self.n_samples_ - 1, 1))
 
     def _gaussian(self, device: Device) -> ProbabilisticPCA:
-        axes = device.asarray(self._linear(whiten=False)["W"])
+        axes = device.asarray(self._linear(whiten=False)[1])
         return ProbabilisticPCA(axes, self._deviations(), float(self.noise_variance_), device)
 
     @public_call
     def _square(self, matrix: Callable[[ProbabilisticPCA], Array]) -> Array:
-        kind, d = self._kind, self.n_features_in_
+        self._check_fitted()
+        kind, d = self._input, self.n_features_in_
         with self._job(kind, 0) as device:
             require(24 * d * d, device, f"A matrix of {d:,} features", "Use score_samples")
             return kind.restore(matrix(self._gaussian(device)))
@@ -305,9 +323,9 @@ def _host(array: Array) -> np.ndarray:
 
 
 @public_call
-def _scores(backend: str | None, linear: dict[str, Any], data: Input) -> Array:
-    k = linear["W"].shape[1]
+def _scores(backend: Backend | None, origin: Origin, W: np.ndarray, data: Input) -> Array:
+    k = W.shape[1]
     with job(
         backend, data.device, pca_work(data, k), host_bound=data.sparse, dtype=data.dtype
     ) as device:
-        return data.restore(project(data, device=device, **linear))
+        return data.restore(project(data, origin, W, device))

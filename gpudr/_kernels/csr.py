@@ -1,11 +1,32 @@
 """Parts of a CSR matrix."""
 
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from gpudr._kernels.jit.forms import readonly
+
+
+class Graph(Protocol):
+    """A SciPy CSR array of edge lengths, on the host. A stored zero is an edge."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    nnz: int
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+
+    @property
+    def T(self) -> Self: ...
+
+    def tocsr(self) -> Self: ...
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self: ...
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self: ...
 
 
 def row_view(X: Any, rows: slice | np.ndarray) -> Any:

@@ -1,12 +1,13 @@
-"""A panel of distances, squared entry by entry, times a few vectors."""
+"""A panel of distances, mapped entry by entry, times a few vectors."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.jit.forms import (
     VECTORS,
+    Body,
     add_product,
     cpu_kernel,
     load_vectors,
@@ -23,10 +24,23 @@ from gpudr._runtime.memory import block_length
 _COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
 
 
+class EntrywiseMap(Protocol):
+    """``function(entry, parameter)`` is applied to each entry of a panel before the product."""
+
+    @property
+    def function(self) -> Body: ...
+
+    @property
+    def parameter(self) -> float: ...
+
+
 @shared
-def squared(distance: Any, shift: Any) -> Any:
+def squared(distance: Array, shift: float) -> Array:
     """(distance + shift)² without its constant term."""
-    return distance * (distance + shift + shift)
+    return distance * distance if shift == 0 else distance * (distance + 2 * shift)
+
+
+mapped = squared  # in a kernel, stands for the map that it was specialized for
 
 
 def padded_width(width: int, n: int) -> int:
@@ -35,17 +49,18 @@ def padded_width(width: int, n: int) -> int:
 
 
 def multiply_panel(
-    panel: Array, rows: slice, V: Array, out: Array, shift: float, device: Device
+    panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap, device: Device
 ) -> None:
     """Add to `out` what these rows, and their mirror image, give. `V` and `out` are float64."""
     if select_form(device, V.shape[0] ** 2) == "cpu":
+        kernel = _multiply_cpu.specialized(mapped=entrywise.function)
         # Both images are summed alike, so the kernel takes whichever lies along memory.
         by_column = panel.flags.f_contiguous and not panel.flags.c_contiguous
         matrix = readonly(panel.T if by_column else panel)
         for part, weight in ((slice(0, rows.start), 1.0), (rows, 0.5)):
             tile = (part.start, part.stop, 0, 0, rows.stop - rows.start, rows.start)
             tile = tile if by_column else tile[3:] + tile[:3]
-            _multiply_cpu(matrix, *tile, shift, weight, V.ravel(), out.ravel(), V.shape[1])
+            kernel(matrix, *tile, entrywise.parameter, weight, V.ravel(), out.ravel(), V.shape[1])
         return
     dtype = dtype_of(panel)
     mine = device.asarray(V[rows, :], dtype)
@@ -56,7 +71,7 @@ def multiply_panel(
         # CuPy writes by rows, and would read a tile that lies by columns against the grain.
         if by_column := lies_by_column(tile, device):
             tile = tile.T
-        S = squared.on(device.xp)(tile, shift) if shift else tile * tile
+        S = entrywise.function.on(device.xp)(tile, entrywise.parameter)
         S = S.T if by_column else S
         out[rows, :] += S @ device.asarray(V[columns, :], dtype)
         if columns != rows:
@@ -72,7 +87,7 @@ def _multiply_cpu(
     left: int,
     right: int,
     column_offset: int,
-    shift: float,
+    parameter: float,
     weight: float,
     V: Array,
     out: Array,
@@ -87,7 +102,7 @@ def _multiply_cpu(
             for r in range(4):
                 row, factor = min(i + r, bottom - 1), weight * (i + r < bottom)
                 for j in range(count):
-                    S[r, j] = factor * squared(np.float64(matrix[row, lo + j]), shift)
+                    S[r, j] = factor * mapped(np.float64(matrix[row, lo + j]), parameter)
             for group in range(0, width, VECTORS):
                 a = (row_offset + i) * width + group
                 b = (row_offset + min(i + 1, bottom - 1)) * width + group

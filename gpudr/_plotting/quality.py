@@ -10,13 +10,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from gpudr import metrics
-from gpudr._algorithms.graph.geodesics import geodesics
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input, with_order
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._estimators.base import unpacked
-from gpudr._estimators.isomap import Isomap
 from gpudr._plotting.arguments import read_coordinates
-from gpudr._plotting.sampling import row_count
 from gpudr._runtime.job import job
 
 
@@ -42,14 +38,10 @@ def given_distances(
     """The given distances, their weights, and the embedding."""
     if Y is None:
         points, _ = read_coordinates(X)
-        n, kind = len(points), X._kind
-        with job(backend or X.backend, kind.device, n * 1e4) as device:
-            if isinstance(X, Isomap):
-                source = geodesics(unpacked(X._model["graph"]), "auto", row_count(n), device)
-            else:
-                source = X._fitted_source(device, missing=True)
-            table = X._cache.get("table", kind)
-            yield source, DistanceInput(table, None, n).weights(weights, device), points
+        n, fitted = len(points), X._input
+        with job(backend or X.backend, fitted.device, n * 1e4) as device:
+            given = DistanceInput(X._table or fitted, None, n)
+            yield X._distances(device), given.weights(weights, device), points
         return
     params = None
     if metric is None:

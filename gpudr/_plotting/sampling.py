@@ -14,6 +14,7 @@ from gpudr._plotting.colors import Colors
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import device_of, to_host
 from gpudr._runtime.job import job
+from gpudr._tuning import runtime as tuning
 
 ON_TOP = 200  # points of each class that are always drawn, and last
 
@@ -78,7 +79,7 @@ def restricted(
 
 def row_count(n: int) -> int:
     """How many whole rows of distances are quick to compute."""
-    return min(n, max(4_000_000 // n, 16))
+    return min(n, max(tuning.SAMPLED_DISTANCES // n, tuning.SAMPLED_SOURCES))
 
 
 def sample_pairs(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from gpudr._runtime.devices.device import Device
 from gpudr._runtime.job import Job, current_job, progress
 from gpudr._runtime.threads import blas_threads
+from gpudr._tuning import runtime as tuning
 
 T = TypeVar("T")
 Block = TypeVar("Block")
@@ -25,7 +26,7 @@ def threads_at(device: Device) -> int:
 
 def even_length(n: int, longest: int, device: Device) -> int:
     """A length that cuts `n` into equal blocks, two for each thread or a multiple of that."""
-    turn = 2 * threads_at(device) if n > 256 and threads_at(device) > 1 else 1
+    turn = 2 * threads_at(device) if n > tuning.ROWS_FOR_THREADS and threads_at(device) > 1 else 1
     return -(-n // (turn * -(-n // (longest * turn))))
 
 

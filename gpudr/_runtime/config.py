@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, get_args
 
 from gpudr._runtime.parameters import check_choice
 
-BACKENDS = ("auto", "numpy", "cupy")
+Backend = Literal["auto", "numpy", "cupy"]
+BACKENDS = get_args(Backend)
 
 _process: dict[str, Any] = {"backend": None, "memory_limit": None, "progress": None, "client": None}
 _context: ContextVar[dict[str, Any] | None] = ContextVar("gpudr_config", default=None)

@@ -19,10 +19,9 @@ from gpudr._runtime.devices.precision import full_precision
 from gpudr._runtime.devices.select import select_device
 from gpudr._runtime.memory import MemoryLimitError
 from gpudr._runtime.threads import blas_threads, check_n_jobs, thread_count
+from gpudr._tuning import runtime as tuning
 
-THREADED_WORK = 4e6  # operations below which starting a thread costs more than it saves
 QUIET_SECONDS = 2.0
-_KEPT_BYTES = 1 << 30  # that a job may leave in CuPy's pool, where PyTorch cannot use them
 
 
 @dataclass
@@ -45,7 +44,7 @@ def job(
     host_bound: bool = False,
     dtype: np.dtype | None = None,
 ) -> AbstractContextManager[Device]:
-    """Run about `work` operations on input that is at `input_device`; yields the place to compute.
+    """Run about `work` operations on input that is on `input_device`; yields the device for it.
 
     "auto" leaves host input where it is if most of the work is bound to the host.
     """
@@ -65,11 +64,11 @@ def job_at(
             stack.enter_context(input_device.current())
         if current_job.get() is None:
             state = Job()
-            if work > THREADED_WORK / 4:
+            if work > tuning.ONE_BLAS_THREAD_WORK:
                 # For the whole job: BLAS's threads spin after a call, on the cores that ours
                 # need, and NumPy and SciPy each bring their own.
                 stack.enter_context(blas_threads(1))
-            if work > THREADED_WORK:
+            if work > tuning.THREADED_WORK:
                 state.threads = thread_count(n_jobs)
                 state.pool = stack.enter_context(ThreadPoolExecutor(state.threads, "gpudr"))
             stack.callback(current_job.reset, current_job.set(state))
@@ -92,7 +91,7 @@ def _on_gpu(device: Device) -> Iterator[None]:
         cached = pool.free_bytes()
         try:
             yield
-            if pool.free_bytes() > cached + _KEPT_BYTES:
+            if pool.free_bytes() > cached + tuning.GPU_CACHED_BYTES:
                 pool.free_all_blocks()
         except Exception as error:
             if not gpu.is_out_of_memory(error):

@@ -6,8 +6,11 @@ from gpudr._runtime.config import setting
 from gpudr._runtime.devices import gpu
 from gpudr._runtime.devices.device import Device
 from gpudr._runtime.host_memory import free_host
+from gpudr._tuning import runtime as tuning
 
 _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
+_LARGE = 1 << 26
+_BLOCKS_IN_LIMIT = 16  # leaves room for a block's temporaries
 
 
 class MemoryLimitError(MemoryError):
@@ -35,11 +38,11 @@ def require(size: float, device: Device, job: str, alternatives: str) -> None:
 
 def require_if_large(size: float, device: Device, job: str, alternatives: str) -> None:
     """For what no block size can avoid: a small limit is meant to shrink blocks, not to refuse."""
-    if size > 4 * _TRIVIAL:
+    if size > _LARGE:
         require(size, device, job, alternatives)
 
 
-def block_length(device: Device, unit_bytes: float, host_bytes: int = 1 << 22) -> int:
+def block_length(device: Device, unit_bytes: float, host_bytes: int = tuning.BLOCK_BYTES) -> int:
     """How many rows of `unit_bytes` make a block.
 
     A CPU wants blocks of `host_bytes`, which stay in a cache; a GPU wants few, large launches.
@@ -47,9 +50,12 @@ def block_length(device: Device, unit_bytes: float, host_bytes: int = 1 << 22) -
     """
     if device.is_gpu:
         # A power of two, so that rounding does not drift with the memory that is free.
-        size = 1 << min(30, max(0, memory_limit(device).bit_length() - 5))
+        size = min(
+            tuning.GPU_BLOCK_BYTES,
+            1 << (memory_limit(device) // _BLOCKS_IN_LIMIT // 2).bit_length(),
+        )
     else:
-        size = min(host_bytes, (setting("memory_limit") or sys.maxsize) // 16)
+        size = min(host_bytes, (setting("memory_limit") or sys.maxsize) // _BLOCKS_IN_LIMIT)
     return max(1, int(size // max(unit_bytes, 1)))
 
 

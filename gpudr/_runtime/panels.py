@@ -1,101 +1,119 @@
-"""A pass over a source's panels, on this machine's threads or on a Dask cluster's workers."""
+"""One pass over a symmetric matrix on this machine, and the panels that are kept for the next.
+
+A panel is a block of rows up to the diagonal, so the panels together hold every pair once.
+"""
 
 import math
 import threading
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol
 
-from gpudr._runtime.blocks import accumulate
-from gpudr._runtime.config import config_context, setting
+import numpy as np
+
+from gpudr._runtime.blocks import accumulate, even_length, slices
 from gpudr._runtime.devices.device import Array, Device
-from gpudr._runtime.memory import fits
-from gpudr._runtime.warn import warn
+from gpudr._runtime.memory import block_length, fits
+from gpudr._tuning import runtime as tuning
+
+# Called as step(panel, rows, out, vectors), and adds to `out`. It is pickled to go to a worker.
+Step = Callable[[Array, slice, Array, Array], None]
+
+_ROOM_FOR_A_PASS = 1.25  # times the cache: the rest is for the blocks and vectors of a pass
 
 
-def fold_panels(
-    source: Any,
-    step: Callable[..., None],
-    shape: tuple[int, ...],
-    args: tuple[Any, ...],
-    stage: str,
-    reuse: bool,
-) -> Array:
-    if (client := setting("client")) is not None and source.on_workers is None:
-        from gpudr._runtime.dask.spread import Spread
+class PanelSource(Protocol):
+    """All that a pass needs of a matrix."""
 
-        recipe = source.recipe()
-        source.on_workers = recipe is not None and Spread(client, source.n, recipe)
-        if recipe is None:
-            stays_local("A precomputed, weighted or Floyd-Warshall table")
-    if source.on_workers:
-        return source.device.asarray(source.on_workers.fold(step, shape, args, stage, reuse))
-    if reuse:
-        source.keep_all()
-    return fold_here(source, source.panels(), step, shape, args, stage)
+    n: int
+    dtype: np.dtype
+    device: Device
+    n_layers: int = 1  # a panel of several layers has them as its first axis
+    by_column: bool = False  # how a panel lies in memory
+    worth_caching: bool = True
 
+    @property
+    def height(self) -> int:
+        """The number of rows in a panel."""
 
-def release_workers(source: Any) -> None:
-    if source.on_workers:
-        source.on_workers.release()
-    source.on_workers = None
+    def panel(self, rows: slice) -> Array:
+        """These rows, with at least ``rows.stop`` columns."""
 
+    def panels(self) -> list[slice]:
+        return slices(self.n, self.height)
 
-def stays_local(what: str) -> AbstractContextManager[None]:
-    """Say that work cannot use the cluster. Inside the returned context, none tries to."""
-    if setting("client") is not None:
-        warn(f"{what} cannot be spread over the Dask cluster, so it runs in this process.")
-    return config_context(client=None)
+    def recipe(self) -> "Callable[[Device], PanelSource] | None":
+        """A picklable function that builds this source elsewhere, if that takes no n x n array."""
+        return None
+
+    def prefill(self, cache: "PanelCache") -> None:
+        """Store all panels now, if that is quicker than computing each by itself."""
+        return None
 
 
-def fold_here(
-    source: Any,
+def panel_height(source: PanelSource, is_view: bool) -> int:
+    size = tuning.VIEW_BLOCK_BYTES if is_view else tuning.BLOCK_BYTES
+    longest = block_length(source.device, source.n * source.dtype.itemsize, size)
+    return even_length(source.n, longest, source.device)
+
+
+class PanelCache:
+    """Panels in one allocation, which the system backs with large pages: far fewer faults."""
+
+    def __init__(self, source: PanelSource, entries: int) -> None:
+        self.source = source
+        self._buffer = source.device.empty(entries, source.dtype)
+        self._used = 0
+        self._panels: dict[tuple[int, int], Array] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def if_it_fits(cls, source: PanelSource, share: float = 1.0) -> "PanelCache | None":
+        """With room for that `share` of the panels."""
+        triangle = source.n * (source.n + min(source.height, source.n)) / 2
+        entries = math.ceil(share * source.n_layers * triangle)
+        size = _ROOM_FOR_A_PASS * entries * source.dtype.itemsize
+        return cls(source, entries) if source.worth_caching and fits(size, source.device) else None
+
+    def panel(self, rows: slice) -> Array:
+        stored = self._panels.get((rows.start, rows.stop))
+        return self.store(rows, self.source.panel(rows)) if stored is None else stored
+
+    def store(self, rows: slice, panel: Array) -> Array:
+        """Returns the stored copy or, if there is no room left, the panel itself."""
+        panel = panel[..., : rows.stop]
+        in_memory = panel.T if self.source.by_column else panel
+        with self._lock:
+            start = self._used
+            self._used = stop = start + math.prod(panel.shape)
+        if stop > self._buffer.shape[0]:
+            return panel
+        copy = self.source.device.xp.reshape(self._buffer[start:stop], in_memory.shape)
+        copy[...] = in_memory
+        self._panels[rows.start, rows.stop] = copy.T if self.source.by_column else copy
+        return self._panels[rows.start, rows.stop]
+
+
+def reduce_panels(
+    source: PanelSource,
+    cache: PanelCache | None,
     panels: list[slice],
-    step: Callable[..., None],
+    step: Step,
+    vectors: Array,
     shape: tuple[int, ...],
-    args: tuple[Any, ...],
     stage: str,
 ) -> Array:
+    """A float64 array of `shape`, to which `step` has added each of these panels."""
+    device = source.device
     # CuPy's pool can reuse a block for a smaller panel, but not for a larger one.
-    falling = source.device.is_gpu
+    largest_first = device.is_gpu
     totals = accumulate(
-        lambda out, rows: step(source.panel(rows), rows, out, *args),
-        panels[::-1] if falling else panels,
-        lambda: source.device.zeros(shape),
-        source.device,
+        lambda out, rows: step((cache or source).panel(rows), rows, out, vectors),
+        panels[::-1] if largest_first else panels,
+        lambda: device.zeros(shape),
+        device,
         stage,
-        growth=0.5 if falling else 2,
+        growth=0.5 if largest_first else 2,
     )
     for other in totals[1:]:
         totals[0] += other
     return totals[0]
-
-
-class BlockCache:
-    """Blocks in one allocation, which the system backs with large pages: far fewer faults."""
-
-    def __init__(self, buffer: Array, device: Device) -> None:
-        self.buffer, self.device, self.used = buffer, device, 0
-        self.blocks: dict[Hashable, Array] = {}
-        self.lock = threading.Lock()
-
-    @classmethod
-    def if_it_fits(cls, entries: float, dtype: Any, device: Device) -> "BlockCache | None":
-        # A fifth of the limit is left for the blocks and vectors of a pass.
-        if not fits(1.25 * entries * dtype.itemsize, device):
-            return None
-        return cls(device.empty(math.ceil(entries), dtype), device)
-
-    def get(self, key: Hashable, compute: Callable[[], Array], transposed: bool) -> Array:
-        if key not in self.blocks:
-            block = compute()
-            shape = block.shape[::-1] if transposed else block.shape
-            with self.lock:
-                start = self.used
-                stop = self.used = start + math.prod(shape)
-            if stop > self.buffer.shape[0]:
-                return block
-            copy = self.device.xp.reshape(self.buffer[start:stop], shape)
-            copy[...] = block.T if transposed else block
-            self.blocks[key] = copy.T if transposed else copy
-        return self.blocks[key]

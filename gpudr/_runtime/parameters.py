@@ -8,23 +8,24 @@ import numpy as np
 
 _PLAIN = (str, bool, np.bool_, type(None))
 Seed = int | np.random.Generator
+RandomState = Seed | np.random.RandomState | None
 
 
-def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if not (isinstance(value, _PLAIN) and value in choices):
         allowed = ", ".join(map(repr, choices))
         raise ValueError(f"{name} must be one of {allowed}; got {value!r}.")
 
 
-def check_flag(name: str, value: Any) -> None:
+def check_flag(name: str, value: object) -> None:
     check_choice(name, value, (True, False))
 
 
-def check_integer(name: str, value: Any, low: int = 1, *, optional: bool = False) -> None:
+def check_integer(name: str, value: object, low: int = 1, *, optional: bool = False) -> None:
     _check_number(name, value, (int, Integral), "an integer", low, optional)
 
 
-def check_real(name: str, value: Any, low: float = 0, *, optional: bool = False) -> None:
+def check_real(name: str, value: object, low: float = 0, *, optional: bool = False) -> None:
     _check_number(name, value, (float, int, Real), "a number", low, optional)
 
 
@@ -36,7 +37,7 @@ def _check_number(name: str, value: Any, kind: Any, noun: str, low: float, optio
         raise ValueError(f"{name} must be {noun} of at least {low}{alternative}; got {value!r}.")
 
 
-def seed_of(random_state: Any) -> Seed:
+def seed_of(random_state: RandomState) -> Seed:
     """The source of a method's internal choices. None is a fixed seed, so that fits repeat."""
     if isinstance(random_state, np.random.RandomState):
         return random_state.randint(1 << 31)
@@ -45,5 +46,5 @@ def seed_of(random_state: Any) -> Seed:
     return random_state or 0
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: RandomState) -> np.random.Generator:
     return np.random.default_rng(seed_of(random_state))

@@ -16,7 +16,7 @@ from gpudr._kernels.distances import dense
 from gpudr._kernels.jit import forms
 from gpudr._kernels.neighbors import top_k
 from gpudr._kernels.paths import gpu
-from gpudr._kernels.paths import top_k as routes
+from gpudr._kernels.paths import select as routes
 from gpudr._kernels.paths.contraction import contract
 from gpudr._kernels.paths.sources import Sources
 from gpudr._kernels.stress import panel as stress

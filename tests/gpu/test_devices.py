@@ -21,8 +21,8 @@ MEASURES = [getattr(gpudr.metrics, name) for name in gpudr.metrics.__all__]
 @pytest.fixture
 def eager(cupy, monkeypatch):
     """ "auto" sends every job that it can to the GPU."""
-    monkeypatch.setattr(select, "GPU_CROSSOVER", 0)
-    monkeypatch.setattr(select, "_LANES_PER_THREAD", 0)
+    monkeypatch.setattr("gpudr._tuning.runtime.GPU_CROSSOVER", 0)
+    monkeypatch.setattr("gpudr._tuning.runtime.LANES_PER_THREAD", 0)
     with gpudr.config_context(backend="auto"):
         yield
 
@@ -104,7 +104,7 @@ def test_auto_weighs_the_cards_float64(cupy, monkeypatch, card, threads, work, f
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("method", ["pca", "classical-manhattan", "mds", "isomap"])
 def test_a_slow_card_gets_float32_only(method, monkeypatch):
-    monkeypatch.setattr(select, "_LANES_PER_THREAD", np.inf)
+    monkeypatch.setattr("gpudr._tuning.runtime.LANES_PER_THREAD", np.inf)
     assert make(method).fit(cloud(40)).backend_ == "numpy"
     assert make(method).fit(cloud(40).astype(np.float32)).backend_ == "cupy"
 

@@ -21,13 +21,14 @@ from support import assert_close, double_centred
 
 import gpudr
 from gpudr._algorithms.classical.double_centering import DoubleCentered, Squares
-from gpudr._algorithms.graph.geodesics import geodesics
+from gpudr._algorithms.graph.geodesics import Geodesics
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._kernels.jit import forms
 from gpudr._kernels.paths import select
-from gpudr._runtime.devices.device import HOST, device_of, to_host_deeply
+from gpudr._runtime.devices.device import HOST, device_of, to_host
 from gpudr._runtime.inputs.read import read
 from gpudr._runtime.job import job_at
-from gpudr._runtime.panels import fold_here
+from gpudr._runtime.panels import reduce_panels
 
 
 def roll(n):
@@ -117,12 +118,12 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(device, monkeypatch
     """Below 750 points a worker relaxes by the portable form; above, it multiplies 16 at a time."""
 
     class CpuWorker:
-        def __init__(self, client, n, recipe):
+        def __init__(self, client, n, dtype, recipe):
             self.source = recipe(HOST)
 
-        def fold(self, step, shape, args, stage, reuse):
-            source = self.source
-            return fold_here(source, source.panels(), step, shape, to_host_deeply(args), stage)
+        def reduce(self, step, vectors, shape, stage, reuse):
+            panels = self.source.panels()
+            return reduce_panels(self.source, None, panels, step, to_host(vectors), shape, stage)
 
         def release(self):
             pass
@@ -130,15 +131,15 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(device, monkeypatch
     monkeypatch.setitem(
         sys.modules, "gpudr._runtime.dask.spread", SimpleNamespace(Spread=CpuWorker)
     )
-    paths = geodesics(neighbors(roll(n), 8), "relax", n, device)
+    paths = Geodesics(neighbors(roll(n), 8), "relax", n, device)
     V = np.random.default_rng(0).normal(size=(n, 5))
     with gpudr.config_context(client=SimpleNamespace(nthreads=None)), job_at(device, 0):
-        product = DoubleCentered(paths, Squares())(device.asarray(V))
+        product = DoubleCentered(Passes(paths, spread=True), Squares())(device.asarray(V))
     assert_close(product, double_centred(dijkstra(neighbors(roll(n), 8))) @ V, 1e-10)
 
 
 def test_auto_leaves_on_the_host_what_a_gpu_would_not_help(gpu, launched, monkeypatch):
-    monkeypatch.setattr("gpudr._runtime.devices.select.GPU_CROSSOVER", 1)
+    monkeypatch.setattr("gpudr._tuning.runtime.GPU_CROSSOVER", 1)
     X = cloud(40, 3)
     with gpudr.config_context(backend="auto"):
         assert gpudr.PCA(2).fit(X).backend_ == "cupy"

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from support import METHODS, assert_close, cloud, make
 
 import gpudr
+from gpudr._runtime.devices.device import to_host
 from gpudr._runtime.devices.gpu import gpu_problem
 
 X = np.round(cloud(60, 4) * 30) + 100  # exact in every dtype below
@@ -146,7 +147,7 @@ def test_identical_rows(xp, method):
     assert (xp.back(model.transform(X)) == 0).all()
     for name, value in vars(model).items():
         if name.endswith("_") and name != "backend_":
-            assert np.isfinite(gpudr._runtime.backend.to_host(value)).all(), name
+            assert np.isfinite(to_host(value)).all(), name
 
 
 @pytest.mark.parametrize(

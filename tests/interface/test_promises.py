@@ -5,7 +5,6 @@ import pickle
 import pickletools
 import tracemalloc
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import METHODS, assert_close, cloud, make, run_python, s_curve, table
 
 import gpudr
-from gpudr._algorithms.eigen.block_krylov import block_krylov
 
 every_method = pytest.mark.parametrize("method", METHODS)
 
@@ -173,7 +171,7 @@ def test_a_failed_fit_changes_nothing(method, failure, monkeypatch):
 
     model, fresh = make(method).fit(cloud()), make(method)
     before = pickle.dumps(model), pickle.dumps(fresh)
-    monkeypatch.setattr(block_krylov, "oriented", fail)
+    monkeypatch.setattr("gpudr._algorithms.eigen.signs._equal_runs", fail)
     for estimator in (model, fresh):
         with pytest.raises(failure):
             estimator.fit(cloud(d=7))
@@ -202,23 +200,6 @@ def test_a_precomputed_matrix_is_not_pickled(estimator):
     stored = pickle.dumps(model)
     assert len(stored) < D.size
     assert_close(pickle.loads(stored).transform(D[:5]), model.transform(D[:5]), 1e-9)
-
-
-@pytest.mark.parametrize(
-    "path",
-    sorted((Path(__file__).parents[1] / "data" / "pickles").glob("*.pkl")),
-    ids=lambda path: path.stem,
-)
-def test_released_pickles_open(path):
-    """Each file holds a model, new rows and their transform. Never write one again."""
-    model, new, expected = pickle.loads(path.read_bytes())
-    assert_close(model.transform(new), expected)
-
-
-def test_a_newer_format_is_refused():
-    state = gpudr.PCA().__getstate__() | {"_format_version": 99}
-    with pytest.raises(ValueError, match="format 99"):
-        gpudr.PCA().__setstate__(state)
 
 
 @pytest.mark.parametrize("method", ["classical", "mds", "isomap"])

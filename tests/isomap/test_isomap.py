@@ -10,7 +10,6 @@ from support import assert_close, cloud, s_curve, table
 
 import gpudr
 from gpudr import Isomap
-from gpudr._estimators.base import unpacked
 
 split = pytest.mark.filterwarnings("ignore:The number of connected components")
 
@@ -75,7 +74,7 @@ def test_ties_go_to_the_lower_index(xp, d, given):
     D = table(X, "cityblock" if given == "manhattan" else "euclidean")
     metric = {"table": "precomputed", "manhattan": "manhattan"}.get(given, "euclidean")
     data = xp(D) if given == "table" else sp.csr_array(X) if given == "sparse" else xp(X)
-    graph = unpacked(Isomap(n_neighbors=9, metric=metric).fit(data)._model["graph"]).tocoo()
+    graph = Isomap(n_neighbors=9, metric=metric).fit(data)._model.graph.tocoo()
     found, expected = np.zeros(D.shape, bool), knn_graph(D, 9)
     found[graph.row, graph.col] = True
     assert (found | ~expected).all()

@@ -16,7 +16,6 @@ from gpudr._algorithms.neighbors.base import k_neighbors
 from gpudr._algorithms.neighbors.select import search_among, select_search
 from gpudr._algorithms.pairwise.metrics import read_metric
 from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
-from gpudr._estimators.base import unpacked
 from gpudr._runtime.devices.device import device_of, dtype_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(connected components|have no neighbor)")
@@ -57,7 +56,7 @@ def rank_measure(ranking, neighbors, k):
 
 
 def edge_set(model):
-    graph = unpacked(model._model["graph"]).tocoo()
+    graph = model._model.graph.tocoo()
     return set(zip(graph.row.tolist(), graph.col.tolist(), strict=True))
 
 

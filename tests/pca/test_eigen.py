@@ -46,7 +46,7 @@ def test_equals_a_dense_solve(xp, kind, n, k, seed, scale):
 
 
 def test_says_when_it_stops_early(xp, monkeypatch):
-    monkeypatch.setattr(block_krylov, "MAX_PRODUCTS", 2)
+    monkeypatch.setattr("gpudr._algorithms.eigen.block_krylov.MAX_PRODUCTS", 2)
     rng = np.random.default_rng(0)
     with pytest.warns(ConvergenceWarning, match="after 2 products"):
         solve(xp, rng.random(200), 2, rng)

@@ -14,6 +14,7 @@ from sklearn.datasets import make_swiss_roll
 from support import assert_close, cloud, table
 
 import gpudr
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime import job
 from gpudr._runtime.devices.device import HOST
@@ -128,7 +129,7 @@ class Ones(DistanceSource):
     """Notes in a folder which worker builds it, and which computes a panel."""
 
     def __init__(self, folder, device=None):
-        super().__init__(1024, np.dtype(float), device or HOST)
+        self.n, self.dtype, self.device = 1024, np.dtype(float), HOST
         self.folder = folder
         if device:
             self.note("builds")
@@ -136,7 +137,7 @@ class Ones(DistanceSource):
     def recipe(self):
         return partial(Ones, self.folder)
 
-    def _panel(self, rows):
+    def panel(self, rows):
         self.note("panels")
         return np.ones((rows.stop - rows.start, rows.stop))
 
@@ -151,14 +152,22 @@ class Ones(DistanceSource):
         file.unlink()
         return workers
 
-    def passes(self, client, count=1):
+
+@contextmanager
+def passes_over_ones(client, folder):
+    """Yields the source, and a function that makes so many passes."""
+
+    def run(count=1):
         for _ in range(count):
-            with gpudr.config_context(client=client):
-                totals = self.fold(add_first_column, (self.n,), stage="sums", reuse=True)
+            totals = passes.reduce(add_first_column, np.zeros(1), (source.n,), stage="sums")
             assert (totals == 1).all()
 
+    source = Ones(folder)
+    with gpudr.config_context(client=client), Passes(source, spread=True) as passes:
+        yield source, run
 
-def add_first_column(panel, rows, out):
+
+def add_first_column(panel, rows, out, vectors):
     out[rows] += panel[:, 0]
 
 
@@ -170,29 +179,29 @@ def test_an_adaptive_cluster_with_no_worker_yet():
 
 
 def test_a_worker_that_joins_takes_its_share(tmp_path):
-    with local_cluster(1) as client, Ones(tmp_path) as source:
-        source.passes(client, 2)
+    with local_cluster(1) as client, passes_over_ones(client, tmp_path) as (source, run):
+        run(2)
         assert source.notes("panels").total() == 8
         client.cluster.scale(2)
         client.wait_for_workers(2)
-        source.passes(client, 3)
+        run(3)
         assert source.notes("panels") == dict.fromkeys(client.nthreads(), 4)
         assert source.notes("builds") == dict.fromkeys(client.nthreads(), 1)
 
 
 @pytest.mark.parametrize("leaving", ["dies", "retires"])
 def test_survivors_build_once_and_store_the_rows_they_inherit(tmp_path, leaving):
-    with local_cluster(3) as client, Ones(tmp_path) as source:
-        source.passes(client)
+    with local_cluster(3) as client, passes_over_ones(client, tmp_path) as (source, run):
+        run()
         if leaving == "dies":
             client.cluster.sync(client.cluster.workers[0].close)  # with all that it holds
         else:
             client.retire_workers(list(client.nthreads())[:1])
         for _ in range(4):
-            source.passes(client)
+            run()
             client.amm.run_once()  # which drops spare copies, as it does every few seconds
         source.notes("panels")
-        source.passes(client, 2)
+        run(2)
         assert not source.notes("panels")
         assert set(source.notes("builds").values()) == {1}
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.datasets import make_swiss_roll
-from support import assert_close, cloud, spectrum, table
+from support import assert_close, cloud, make, spectrum, table
 
 import gpudr
 from gpudr import MDS, ClassicalMDS, Isomap, metrics
@@ -409,3 +409,19 @@ def test_float32_near_its_smallest_numbers(xp, estimator, metric):
     model = estimator(metric=metric).fit(xp(tiny))
     assert_close(model.embedding_, expected.embedding_, 1e-3)
     assert_close(model.transform(xp(tiny)), expected.transform(tiny), 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Some new points were still moving")
+@pytest.mark.parametrize(("dtype", "fill"), [(np.float32, 1e37), (np.float64, 1e300)])
+@pytest.mark.parametrize("method", ["classical-manhattan", "mds", "isomap", "isomap-landmarks"])
+def test_a_new_row_that_is_too_far_is_named(xp, method, dtype, fill):
+    model = make(method).fit(xp(cloud(60), dtype))
+    new = cloud(4, seed=1)
+    new[2, 1] = fill
+    if method == "mds" and dtype == np.float32:  # placed in float64, and no farther than it is
+        assert np.linalg.norm(xp.back(model.transform(xp(new, dtype)))[2] / fill) == pytest.approx(
+            1
+        )
+        return
+    with pytest.raises(ValueError, match="row 2 lies too far"):
+        model.transform(xp(new, dtype))

@@ -102,7 +102,7 @@ def test_landmarks_approach_the_exact_map(xp):
 def test_landmarks_reach_a_small_far_cluster():
     X = np.vstack([cloud(2000, 2), cloud(3, 2) + 100])
     model = ClassicalMDS(metric="cityblock", n_landmarks=8).fit(X)
-    assert model._model["landmarks"].max() >= 2000
+    assert model._model.landmarks.max() >= 2000
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint16])

@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpudr._algorithms.eigen.block_krylov import block_krylov, bytes_needed
 from gpudr._algorithms.eigen.dense import Eigenpairs, dense_eigenpairs, prefers_dense
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import in_units, unit_for
 from gpudr._kernels.array_ops import c_contiguous
+from gpudr._kernels.jit.forms import Body
 from gpudr._kernels.panel_product import multiply_panel, padded_width, squared
 from gpudr._runtime.devices.device import Array, device_of, to_host
 from gpudr._runtime.memory import require, require_if_large
@@ -26,17 +29,28 @@ class Squares:
     shift: float = 0.0
     lift: float = 0.0  # only between different points
 
+    @property
+    def function(self) -> Body:
+        return squared
+
+    @property
+    def parameter(self) -> float:
+        return self.shift
+
     def unlifted(self, block: Array) -> Array:
-        block = in_units(block, self.unit)
-        return squared.function(block, self.shift) if self.shift else block * block
+        return squared.function(in_units(block, self.unit), self.shift)
 
 
 class DoubleCentered:
     """The operator B. Centring is applied to the vectors, never to the matrix."""
 
-    def __init__(self, source: DistanceSource, squares: Squares, sign: float = 1.0) -> None:
-        self.source, self.squares, self.sign = source, squares, sign
-        self.device, self.xp = source.device, source.device.xp
+    def __init__(self, passes: Passes, squares: Squares, sign: float = 1.0) -> None:
+        self.passes = passes
+        self.source = passes.source
+        self.squares = squares
+        self.sign = sign
+        self.device = self.source.device
+        self.xp = self.device.xp
         self.row_means: Array = None  # of the unlifted squares; they come with the first product
 
     def __call__(self, V: Array) -> Array:
@@ -56,9 +70,8 @@ class DoubleCentered:
         factor = c_contiguous(
             xp.concat([V, device.full((n, more), 1.0)], axis=1) if more else V, device
         )
-        return self.source.fold(
-            _multiply, factor.shape, factor, self.squares, stage="eigenvectors", reuse=True
-        )
+        step = partial(_multiply, self.squares)
+        return self.passes.reduce(step, factor, factor.shape, stage="eigenvectors")
 
     def rounding(self, vectors: Array, dtype: np.dtype) -> np.ndarray:
         """How far each vector's eigenvalue can move if distances are rounded to `dtype`.
@@ -121,8 +134,9 @@ class DoubleCentered:
         return block_krylov(self, start, k, block, source.dtype, device, scale, **options)
 
 
-def _multiply(panel: Array, rows: slice, out: Array, V: Array, squares: Squares) -> None:
-    multiply_panel(in_units(panel, squares.unit), rows, V, out, squares.shift, device_of(out))
+def _multiply(squares: Squares, panel: Array, rows: slice, out: Array, V: Array) -> None:
+    distances = panel[0, ...] if panel.ndim == 3 else panel  # without a layer of weights
+    multiply_panel(in_units(distances, squares.unit), rows, V, out, squares, device_of(out))
 
 
 def plain_squares(source: DistanceSource) -> Squares:

@@ -1,7 +1,6 @@
 """Gower's (1968) formula, which adds points to a map made by classical scaling."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from gpudr._algorithms.classical.double_centering import (
     Squares,
 )
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of
 from gpudr._runtime.memory import block_length
 
 
@@ -22,9 +21,11 @@ class Gower:
     squares: Squares
     in_float64: bool = False  # whether the distances must be, even of float32 data
 
-    def part(self, block: Array, weights: Array, device: Device) -> Array:
+    def part(self, block: Array, weights: Array) -> Array:
         """What the distances to some anchors add, given those anchors' weights."""
-        xp, total = device.xp, 0.0
+        device = device_of(weights)
+        xp = device.xp
+        total = 0.0
         width = max(256, block_length(device, 8 * block.shape[0], 1 << 18))
         for anchors in slices(block.shape[1], width):
             squares = self.squares.unlifted(device.asarray(block[:, anchors], np.float64))
@@ -36,16 +37,10 @@ class Gower:
             total = total + self.squares.lift * ((1 - own) @ weights)
         return total
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "weights": to_host(self.weights),
-            "offset": to_host(self.offset),
-            "in_float64": self.in_float64,
-            **vars(self.squares),
-        }
+    def on(self, device: Device) -> "Gower":
+        weights = device.asarray(self.weights)
+        return replace(self, weights=weights, offset=device.asarray(self.offset))
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any], device: Device) -> "Gower":
-        squares = Squares(state["unit"], state["shift"], state["lift"])
-        weights, offset = device.asarray(state["weights"]), device.asarray(state["offset"])
-        return cls(weights, offset, squares, state.get("in_float64", False))
+    def dtype_for(self, data: np.dtype) -> np.dtype:
+        """The dtype in which the distances of such data must be computed."""
+        return np.dtype(np.float64) if self.in_float64 else data

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpudr._algorithms.classical.corrections import corrected_squares
+from gpudr._algorithms.classical.corrections import Correction, corrected_squares
 from gpudr._algorithms.classical.gower import Gower
 from gpudr._algorithms.classical.scaling import (
     Scaling,
@@ -17,6 +17,7 @@ from gpudr._algorithms.classical.scaling import (
 )
 from gpudr._algorithms.eigen.dense import dense_eigenpairs
 from gpudr._algorithms.pairwise.outliers import too_small_for_float32
+from gpudr._algorithms.pairwise.passes import Passes, warn_not_spread
 from gpudr._algorithms.pairwise.precomputed import PrecomputedDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.pairwise.validation import Findings
@@ -25,7 +26,6 @@ from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length, fits, require_if_large
-from gpudr._runtime.panels import stays_local
 
 
 class Landmarks:
@@ -96,7 +96,7 @@ def scale_distances(
     source: DistanceSource,
     k: int,
     n_landmarks: int | None,
-    correction: str | None,
+    correction: Correction | None,
     rng: np.random.Generator,
 ) -> tuple[Scaling, Landmarks | None]:
     """Classical scaling, exact or from so many landmarks."""
@@ -105,22 +105,33 @@ def scale_distances(
         rounded_to = source.dtype
         source = source.in_float64()
     if n_landmarks is None:
-        with source:
-            squares = corrected_squares(source, correction, rng, rounded_to)
-            return classical_scaling(source, k, rng, squares, rounded_to), None
-    with stays_local("A fit with n_landmarks"):
-        landmarks = spread_landmarks(source, n_landmarks, rng)
-        scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
-        if needs_float64(source, relative_eigenvalues(scaling)):
-            landmarks = landmarks_at(source.in_float64(), landmarks.index)
-            scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
+        with Passes(source, spread=True) as passes:
+            squares = corrected_squares(passes, correction, rng, rounded_to)
+            return classical_scaling(passes, k, rng, squares, rounded_to), None
+    warn_not_spread("A fit with n_landmarks")
+    return landmark_scaling(source, k, n_landmarks, correction, rng, rounded_to)
+
+
+def landmark_scaling(
+    source: DistanceSource,
+    k: int,
+    n_landmarks: int,
+    correction: Correction | None,
+    rng: np.random.Generator,
+    rounded_to: np.dtype | None = None,
+) -> tuple[Scaling, Landmarks]:
+    landmarks = spread_landmarks(source, n_landmarks, rng)
+    scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
+    if needs_float64(source, relative_eigenvalues(scaling)):
+        landmarks = landmarks_at(source.in_float64(), landmarks.index)
+        scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
     return scaling, landmarks
 
 
 def _triangulate(
     landmarks: Landmarks,
     k: int,
-    correction: str | None,
+    correction: Correction | None,
     rng: np.random.Generator,
     rounded_to: np.dtype | None,
 ) -> Scaling:
@@ -130,14 +141,15 @@ def _triangulate(
     device, xp, n = landmarks.device, landmarks.device.xp, landmarks.source.n
     require_embedding(n, k, 6, device)
     table = landmarks.table()
-    squares = corrected_squares(table, correction, rng, rounded_to)
+    passes = Passes(table)
+    squares = corrected_squares(passes, correction, rng, rounded_to)
     wide = k + min(8, table.n // 16)
-    few = classical_scaling(table, wide, rng, squares, rounded_to)
+    few = classical_scaling(passes, wide, rng, squares, rounded_to)
     gower, Y = few.gower, device.zeros((n, wide))
     for run, rows in landmarks:
 
         def add(points: slice, run: slice = run, rows: Array = rows, Y: Array = Y) -> None:
-            Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :], device)
+            Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :])
 
         map_blocks(
             add,

@@ -37,8 +37,8 @@ def explain_lost_axes(scaling: Scaling, source: DistanceSource, points: Input | 
         )
     if scaling.n_nonpositive:
         warn(
-            f"The distances are not Euclidean, and only {k - scaling.n_nonpositive} of the {k} largest "
-            "eigenvalues are positive. The other axes are zero."
+            f"The distances are not Euclidean, and only {k - scaling.n_nonpositive} of the {k} "
+            "largest eigenvalues are positive. The other axes are zero."
         )
     return scaling
 

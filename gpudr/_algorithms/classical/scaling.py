@@ -11,6 +11,7 @@ from gpudr._algorithms.classical.double_centering import (
 )
 from gpudr._algorithms.classical.gower import Gower
 from gpudr._algorithms.eigen.signs import orient_axes
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
@@ -46,22 +47,22 @@ def require_embedding(n: int, k: int, copies: int, device: Device) -> None:
 
 
 def classical_scaling(
-    source: DistanceSource,
+    passes: Passes,
     k: int,
     rng: np.random.Generator,
     squares: Squares | None = None,
     rounded_to: np.dtype | None = None,
 ) -> Scaling:
     """`rounded_to` is the dtype of the data, if `source` computes in a wider one."""
+    source = passes.source
     squares = squares or plain_squares(source)
     device, n, unit = source.device, source.n, squares.unit
     require_embedding(n, k, 5, device)
-    B = DoubleCentered(source, squares)
+    B = DoubleCentered(passes, squares)
     found = min(k, n)
     pairs = B.eigenpairs(found, rng)
     if needs_float64(source, pairs.values[:found]):
-        source.release()
-        with source.in_float64() as wide:
+        with passes.in_float64() as wide:
             return classical_scaling(wide, k, rng, squares, source.dtype)
     values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
     leading = values[:found]
@@ -100,7 +101,7 @@ def pad_axes(Y: Array, k: int, device: Device) -> Array:
 
 
 def whole_spectrum(source: DistanceSource, squares: Squares) -> np.ndarray:
-    B = DoubleCentered(source, squares).matrix()
+    B = DoubleCentered(Passes(source), squares).matrix()
     return to_host(decompose("eigvalsh", B, source.device))[::-1]
 
 

@@ -15,7 +15,7 @@ _SEPARATED = 1e-3  # eigenvalues closer than this share of themselves are a clus
 
 
 def bytes_needed(n: int, block: int) -> int:
-    """By `block_krylov`: the space and its images, twice while they grow, and the projected problem."""
+    """The space and its images, twice while they grow, and the projected problem."""
     room = _longest(block) + block
     return 8 * room * (4 * n + 5 * room)
 

@@ -1,6 +1,6 @@
 """Neighbour graphs, as CSR matrices on the host in which a stored zero is an edge."""
 
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,24 @@ from gpudr._algorithms.graph.adjacency import (
 from gpudr._algorithms.graph.connect import DisconnectedError, components_of, connect
 from gpudr._algorithms.neighbors.base import NeighborSearch, k_neighbors
 from gpudr._algorithms.neighbors.edges import concat_edges
+from gpudr._kernels.csr import Graph
 from gpudr._runtime.warn import warn
 
+Disconnected = Literal["connect", "raise"]
 
-def neighbor_graph(
-    finder: NeighborSearch, k: Any, radius: float | None, dtype: Any, disconnected: str
-) -> Any:
+
+class NeighborRule(NamedTuple):
+    """Each point is joined to its `k` nearest, or else to all within `radius`."""
+
+    k: int | None
+    radius: float | None
+    disconnected: Disconnected
+
+
+def neighbor_graph(finder: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
     """The undirected, connected graph of each point's neighbours."""
-    edges = k_neighbors(finder, k) if radius is None else finder.within(radius)
+    k, radius, disconnected = rule
+    edges = k_neighbors(finder, k) if k else finder.within(radius or 0.0)
     graph = undirected(edges, finder.n, dtype)
     split = "The number of connected components of the neighbors graph is {} > 1."
     remedy = f"Increase {'n_neighbors' if radius is None else 'radius'}"
@@ -38,11 +48,10 @@ def neighbor_graph(
     return graph
 
 
-def entry_edges(
-    finder: NeighborSearch, k: Any, radius: float | None, dtype: Any, disconnected: str
-) -> Any:
+def entry_edges(finder: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
     """A row for each new point, with its edges into the fitted graph."""
-    edges = finder.nearest(k) if radius is None else finder.within(radius)
+    k, radius, disconnected = rule
+    edges = finder.nearest(k) if k else finder.within(radius or 0.0)
     if len(lost := np.flatnonzero(np.bincount(edges.tails, minlength=finder.m) == 0)):
         problem = f"{len(lost)} new point(s), first row {lost[0]}, have no neighbor"
         reach = finder.nearest(1, lost)

@@ -1,19 +1,19 @@
 """Neighbours among the edges of a sparse graph."""
 
-from typing import Any
-
 import numpy as np
 
 from gpudr._algorithms.neighbors.base import NeighborSearch
 from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._algorithms.pairwise.prepared import coarser
+from gpudr._kernels.csr import Graph
 
 
 class SparseGraphSearch(NeighborSearch):
     """In a sparse matrix whose stored entries are the only edges."""
 
-    def __init__(self, matrix: Any, own: bool) -> None:
+    def __init__(self, matrix: Graph, k: int | None, own: bool) -> None:
+        """Each row must have `k` edges. It is the points' `own` graph, or that of new points."""
         self.m, self.n = matrix.shape
         self.own = own
         self.ties = Ties(coarser(np.dtype(np.float64), matrix))
@@ -24,8 +24,10 @@ class SparseGraphSearch(NeighborSearch):
             self.edges = concat_edges(
                 [loops, self.edges.where(self.edges.tails != self.edges.heads)]
             )
+        if k is not None:
+            self._require_neighbors(k)
 
-    def require_neighbors(self, k: int) -> None:
+    def _require_neighbors(self, k: int) -> None:
         """Refuse short rows: the graph was not made for `k`, which would cut the long ones."""
         counts = np.bincount(self.edges.tails, minlength=self.m) - self.own
         row = counts.argmin()

@@ -3,7 +3,7 @@
 from gpudr._algorithms.neighbors.base import NeighborSearch
 from gpudr._algorithms.neighbors.brute import BruteSearch, MatrixSearch, MetricSearch, ProductSearch
 from gpudr._algorithms.neighbors.kdtree import TreeSearch, suits_tree
-from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource
 
@@ -31,3 +31,9 @@ def _tiles(queries: PreparedPoints, points: PreparedPoints) -> BruteSearch:
 
 def select_search(queries: PreparedPoints, points: PreparedPoints) -> NeighborSearch:
     return TreeSearch(queries, points) if suits_tree(points) else _tiles(queries, points)
+
+
+def search_across(distances: CrossDistances) -> NeighborSearch:
+    if distances.cloud is None:
+        return MatrixSearch(distances, distances.m)
+    return select_search(distances.new, distances.cloud)

@@ -1,14 +1,19 @@
 """An argument that gives distances: points with a metric, or a precomputed table."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from gpudr._algorithms.pairwise.metrics import Metric, fitted_metric, read_metric
-from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.metrics import (
+    Metric,
+    MetricName,
+    MetricParams,
+    fitted_metric,
+    read_metric,
+)
+from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pairwise.precomputed import read_precomputed, table_side
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime.devices.device import Device
-from gpudr._runtime.inputs.read import Input, check_labels, read, read_points
+from gpudr._runtime.inputs.read import Data, Input, check_labels, read, read_points
 
 
 @dataclass
@@ -26,16 +31,37 @@ class DistanceInput:
         """Operations for one distance, for the choice of a backend."""
         return self.metric.pair_cost(self.data.values) if self.metric else 6
 
+    def work(self, per_pair: float, n_landmarks: int | None = None) -> float:
+        """Operations for a method that spends so many on a pair, besides its distance."""
+        return self.n * (n_landmarks or self.n) * (per_pair + self.pair_cost)
+
     @property
     def host_bound(self) -> bool:
         return self.metric is not None and self.metric.host_bound(self.data.values)
 
-    def source(self, device: Device, missing: bool = False) -> DistanceSource:
+    @property
+    def is_graph(self) -> bool:
+        return self.metric is None and self.data.sparse
+
+    def own_points(self) -> FittedPoints | None:
+        """A copy for a model, safe from what the caller does to theirs. None for a table."""
+        data = self.data
+        if self.metric is None:
+            return None
+        if data.sparse:
+            return FittedPoints(data.values.astype(data.dtype), self.metric)
+        return FittedPoints(data.device.copy(data.values, data.dtype), self.metric)
+
+    def source(
+        self, device: Device, missing: bool = False, points: FittedPoints | None = None
+    ) -> DistanceSource:
+        """The distances: of a model's own `points`, if given, which then keep what is prepared."""
         if self.metric is None:
             return read_precomputed(self.data, device, missing=missing)
-        return PointDistances(self.data.values, self.metric, self.data.dtype, device)
+        points = points or FittedPoints(self.data.values, self.metric)
+        return points.distances(self.data.dtype, device)
 
-    def weights(self, weights: Any, device: Device) -> DistanceSource | None:
+    def weights(self, weights: Data, device: Device) -> DistanceSource | None:
         """A table with a weight for each of these pairs."""
         if weights is None:
             return None
@@ -48,18 +74,24 @@ class DistanceInput:
         return table
 
 
-def with_order(metric: Any, p: float, params: Any) -> Any:
+def is_precomputed(metric: object) -> bool:
+    return isinstance(metric, str) and metric == "precomputed"
+
+
+def with_order(metric: MetricName, p: float, params: MetricParams | None) -> MetricParams | None:
     """The metric's parameters, with Isomap's `p` among them if it applies."""
     applies = metric in ("minkowski", "p") and isinstance(params, dict | None)
     return {"p": p} | (params or {}) if applies else params
 
 
 def read_distance_input(
-    X: Any, metric: Any, params: dict[str, Any] | None, sparse: bool = False
+    X: Data, metric: MetricName, params: MetricParams | None, graph: bool = False
 ) -> DistanceInput:
-    if isinstance(metric, str) and metric == "precomputed":
-        data = read(X)
-        return DistanceInput(data, None, table_side(data, sparse))
-    parsed, data = read_metric(metric, params), read_points(X, min_rows=2)
+    """With `graph`, a precomputed matrix may be sparse."""
+    if is_precomputed(metric):
+        data = read(X, graph=graph)
+        return DistanceInput(data, None, table_side(data, graph))
+    parsed = read_metric(metric, params)
+    data = read_points(X, min_rows=2)
     data.check_finite()
     return DistanceInput(data, fitted_metric(parsed, data.values), data.shape[0])

@@ -29,6 +29,10 @@ _BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 _HIGHEST_TREE_ORDER = 16  # higher powers could underflow in a tree
 
 
+MetricName = str | Callable[..., float]
+MetricParams = dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str | Callable[..., float]

@@ -71,7 +71,9 @@ class Subset(DistanceSource):
     """The distances among some of a source's points."""
 
     def __init__(self, source: DistanceSource, index: np.ndarray) -> None:
-        super().__init__(len(index), source.dtype, source.device)
+        self.n = len(index)
+        self.dtype = source.dtype
+        self.device = source.device
         self.source = source
         self.index = index
         self.missing = source.missing
@@ -86,6 +88,3 @@ class Subset(DistanceSource):
 
     def rows(self, index: slice | np.ndarray) -> Array:
         return self.device.take(self.source.rows(self.index[index]), self.index, axis=1)
-
-    def _panel(self, rows: slice) -> Array:
-        return self.rows(rows)

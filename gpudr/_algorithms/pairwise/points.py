@@ -1,6 +1,7 @@
 """Distances of points under a metric, among themselves or from new points."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,13 +14,15 @@ from gpudr._algorithms.pairwise.prepared import PreparedPoints, coarser
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import even_length, map_blocks, slices, stack_blocks
-from gpudr._runtime.devices.device import Array, Device, device_of, to_host
+from gpudr._runtime.devices.device import Array, Device, DeviceCache, device_of, to_host
 from gpudr._runtime.memory import block_length
 
 
 class PointDistances(DistanceSource):
     def __init__(self, X: Array, metric: Metric, dtype: np.dtype, device: Device) -> None:
-        super().__init__(X.shape[0], dtype, device)
+        self.n = X.shape[0]
+        self.dtype = dtype
+        self.device = device
         self.X, self.metric = X, metric
 
     @cached_property
@@ -46,7 +49,7 @@ class PointDistances(DistanceSource):
             block_distances(self.cloud, index, self.cloud, slice(0, self.n), self.dtype)
         )
 
-    def _panel(self, rows: slice) -> Array:
+    def panel(self, rows: slice) -> Array:
         return self.device.asarray(
             block_distances(self.cloud, rows, self.cloud, slice(0, rows.stop), self.dtype)
         )
@@ -56,7 +59,7 @@ class PointDistances(DistanceSource):
         xp, out = self.device.xp, self.device.empty((self.n, self.n), self.dtype)
 
         def fill(rows: slice) -> None:
-            panel = self._panel(rows)
+            panel = self.panel(rows)
             out[rows, : rows.start] = panel[:, : rows.start]
             out[: rows.start, rows] = panel[:, : rows.start].T
             index = self.device.arange(rows.start, rows.stop)
@@ -98,3 +101,27 @@ class CrossDistances:
         else:
             block = device_of(self.values).take(self.values, index)
         return cast(block, self.dtype, self.device)
+
+
+@dataclass(frozen=True)
+class FittedPoints:
+    """A model's own copy of its points."""
+
+    X: Array
+    metric: Metric
+    _cache: DeviceCache = field(default_factory=DeviceCache)
+
+    def distances(self, dtype: np.dtype, device: Device) -> PointDistances:
+        build = partial(PointDistances, self.X, self.metric, dtype, device)
+        return self._cache.get(dtype, device, build)
+
+    def take(self, index: np.ndarray) -> "FittedPoints":
+        return FittedPoints(device_of(self.X).take(self.X, index), self.metric)
+
+
+def cross_distances(
+    X: Array, points: FittedPoints | None, dtype: np.dtype, device: Device
+) -> CrossDistances:
+    """From the rows of `X` to the fitted points. Without those, `X` holds the distances."""
+    prepared = points.distances(dtype, device).cloud if points else None
+    return CrossDistances(X, prepared, dtype, device)

@@ -27,7 +27,9 @@ class PrecomputedDistances(DistanceSource):
         self, values: Array, layout: Layout, found: Findings, dtype: np.dtype, device: Device
     ) -> None:
         n = values.shape[0] if values.ndim == 2 else _side(values.shape[0])
-        super().__init__(n, dtype, device)
+        self.n = n
+        self.dtype = dtype
+        self.device = device
         self.values = values
         self.layout = layout
         self.found = found
@@ -58,7 +60,7 @@ class PrecomputedDistances(DistanceSource):
     def _cleaned(self, block: Array) -> Array:
         return _not_below_zero(block, self.device) if self.found.below_zero else block
 
-    def _panel(self, rows: slice) -> Array:
+    def panel(self, rows: slice) -> Array:
         if self.layout != "condensed" or rows.start == 0:
             return self._cleaned(self._read(rows, slice(0, self.n if self.is_view else rows.stop)))
         # Left of the diagonal, each column is one run of the vector.

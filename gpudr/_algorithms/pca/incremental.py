@@ -1,7 +1,6 @@
 """A summary of rows from which their principal axes follow, and which merges with others."""
 
 import math
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from gpudr._algorithms.pca import graded
 from gpudr._algorithms.pca.result import PrincipalAxes
+from gpudr._algorithms.pca.summaries import FactorSummary, Resumable, Summary
 from gpudr._kernels.array_ops import decompose
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Device, to_host
@@ -21,51 +21,38 @@ _FEW_ROWS = 8
 _COPIES = 7  # of a factor, in a merge or an SVD
 
 
-@dataclass
-class Summary:
-    """``rows.T @ rows`` equals ``A.T @ A``, where A is a column of ones beside ``X - shift``.
+def _reduced(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
+    """At most d + 1 equivalent rows: the ordinary ones, and the huge ones in rising order."""
+    ordinary = graded.ordinary_norm(summary.sizes, summary.n)
+    rows, huge = graded.split_by_reflections(summary.rows.copy(), ordinary)
+    if len(rows) + len(huge) > rows.shape[1]:
+        used = rows.any(axis=0)
+        triangle = np.asarray(np.linalg.qr(rows[:, used], mode="r"))
+        rows = np.zeros((len(triangle), rows.shape[1]))
+        rows[:, used] = triangle
+    return rows, huge
 
-    A factor keeps the digits of weak axes that the scatter matrix itself would lose. It is not
-    centered, since one huge row would then be in every row.
-    """
 
-    n: int
-    shift: np.ndarray
-    rows: np.ndarray
-    sizes: np.ndarray  # of each column's ordinary values
-
-    def reduced(self) -> tuple[np.ndarray, np.ndarray]:
-        """At most d + 1 equivalent rows: the ordinary ones, and the huge ones in rising order."""
-        ordinary = graded.ordinary_norm(self.sizes, self.n)
-        rows, huge = graded.split_by_reflections(self.rows.copy(), ordinary)
-        if len(rows) + len(huge) > rows.shape[1]:
-            used = rows.any(axis=0)
-            triangle = np.asarray(np.linalg.qr(rows[:, used], mode="r"))
-            rows = np.zeros((len(triangle), rows.shape[1]))
-            rows[:, used] = triangle
-        return rows, huge
-
-    def axes(self, device: Device, count: int | None = None) -> PrincipalAxes:
-        """All axes or, with a `count`, at least so many."""
-        n, d = self.n, len(self.shift)
-        count = min(n, d) if count is None else count
-        _require_factor(max(len(self.rows), count), d)
-        rows, huge = self.reduced()
-        factor, means = _centered(np.vstack([rows, huge]), len(rows))
-        factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
-        spread = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
-        state = dict(vars(self))
-        if graded.is_graded(spread, self.sizes):
-            singular, V = graded.jacobi_svd(factor)
-            known = np.where(self.sizes > 0, self.sizes, graded.finest(self.sizes))
-            if graded.has_outliers(spread, self.sizes):
-                singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
-            spread = np.minimum(spread, known)
-            tail = np.diff(means, axis=0)
-            return PrincipalAxes(n, self.shift, means[0], spread, singular, V, state, tail=tail)
-        with threaded_blas():
-            V, singular, _ = decompose("svd", device.asarray(factor).T, device, full_matrices=False)
-        return PrincipalAxes(n, self.shift, means[-1], spread, to_host(singular), V, state)
+def axes_of(summary: Summary, device: Device, count: int | None = None) -> PrincipalAxes:
+    """All axes or, with a `count`, at least so many."""
+    n, d = summary.n, len(summary.shift)
+    count = min(n, d) if count is None else count
+    _require_factor(max(len(summary.rows), count), d)
+    rows, huge = _reduced(summary)
+    factor, means = _centered(np.vstack([rows, huge]), len(rows))
+    factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
+    spread = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
+    if graded.is_graded(spread, summary.sizes):
+        singular, V = graded.jacobi_svd(factor)
+        known = np.where(summary.sizes > 0, summary.sizes, graded.finest(summary.sizes))
+        if graded.has_outliers(spread, summary.sizes):
+            singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
+        spread = np.minimum(spread, known)
+        tail = np.diff(means, axis=0)
+        return PrincipalAxes(n, summary.shift, means[0], spread, singular, V, summary, tail=tail)
+    with threaded_blas():
+        V, singular, _ = decompose("svd", device.asarray(factor).T, device, full_matrices=False)
+    return PrincipalAxes(n, summary.shift, means[-1], spread, to_host(singular), V, summary)
 
 
 def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray]:
@@ -135,20 +122,19 @@ def _merged(a: Summary, b: Summary) -> Summary:
     sizes = reduce(graded.merged_sizes, (a.sizes, b.sizes, step))
     sizes = graded.distrusting(sizes, unsure)
     whole = Summary(a.n + b.n, shift, rows, sizes)
-    return Summary(whole.n, shift, np.vstack(whole.reduced()), sizes)
+    return Summary(whole.n, shift, np.vstack(_reduced(whole)), sizes)
 
 
-def from_state(state: dict[str, Any]) -> Summary:
-    """From `Axes.state`: a summary's own fields, or a mean with a factor or a scatter matrix."""
-    if "rows" in state:
-        return Summary(**state)
-    root = math.sqrt(state["n"])
-    if "factor" in state:
-        factor = state["factor"]
+def as_summary(state: Resumable) -> Summary:
+    if isinstance(state, Summary):
+        return state
+    if isinstance(state, FactorSummary):
+        factor = state.factor
     else:
-        values, vectors = np.linalg.eigh(state["scatter"])
-        factor = (vectors * np.sqrt(np.maximum(values, 0)) * state["unit"]).T
-        factor[:, np.diagonal(state["scatter"]) == 0] = 0
-    rows = np.vstack([root * np.r_[1, state["rest"]], np.pad(factor, ((0, 0), (1, 0)))])
+        values, vectors = np.linalg.eigh(state.scatter)
+        factor = (vectors * np.sqrt(np.maximum(values, 0)) * state.unit).T
+        factor[:, np.diagonal(state.scatter) == 0] = 0
+    root = math.sqrt(state.n)
+    rows = np.vstack([root * np.r_[1, state.rest], np.pad(factor, ((0, 0), (1, 0)))])
     sizes = np.hypot.reduce(factor, axis=0) / root
-    return Summary(state["n"], state["shift"].astype(np.float64), rows, sizes)
+    return Summary(state.n, state.shift.astype(np.float64), rows, sizes)

@@ -1,7 +1,7 @@
 """A linear map of centred rows: PCA's scores, and Euclidean classical scaling."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,23 @@ from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.inputs.read import Input
 
 
+class Origin(NamedTuple):
+    """Where the axes meet: at ``mean + mean_error + sum(tail)``. Only huge values have a `tail`."""
+
+    mean: np.ndarray
+    mean_error: np.ndarray
+    column_std: np.ndarray  # about that of the ordinary values
+    tail: np.ndarray | None = None
+
+
 def project(
-    data: Input,
-    mean: np.ndarray,
-    error: np.ndarray,
-    W: np.ndarray,
-    spread: np.ndarray,
-    device: Device,
-    checked: bool = False,
-    tail: np.ndarray | None = None,
+    data: Input, origin: Origin, W: np.ndarray, device: Device, checked: bool = False
 ) -> Array:
-    """(X - mean - error - sum(tail)) W, where `spread` is about the columns' ordinary deviations.
+    """(X - origin) W.
 
     Unless the data is `checked`, NaN and infinity are sought in the result, which is smaller.
     """
+    mean, error, spread, tail = origin
     X, dtype = data.values, data.dtype if tail is None else np.dtype(np.float64)
     device = device_for(finest(spread), data.dtype, device)
     shift = mean.astype(dtype)
@@ -64,9 +67,7 @@ def _graded_scores(Z: ShiftedData, W: np.ndarray, offset: np.ndarray, tail: np.n
     return stack_blocks(block, shape, Z.dtype, Z.height(), device, "projection")
 
 
-def origin_of(axes: PrincipalAxes, dtype: np.dtype) -> dict[str, Any]:
-    """The arguments of `project` that say where the axes meet."""
+def origin_of(axes: PrincipalAxes, dtype: np.dtype) -> Origin:
     if axes.tail is not None:
-        return {"mean": axes.shift, "error": axes.rest, "spread": axes.spread, "tail": axes.tail}
-    mean, error = axes.mean(dtype)
-    return {"mean": mean, "error": error, "spread": axes.spread}
+        return Origin(axes.shift, axes.rest, axes.spread, axes.tail)
+    return Origin(*axes.mean(dtype), axes.spread)

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from scipy.linalg import norm
 
 from gpudr._algorithms.eigen.signs import orient_axes
 from gpudr._algorithms.pca.minka import most_likely_rank
+from gpudr._algorithms.pca.summaries import Resumable
 from gpudr._runtime.devices.device import Array, device_of, to_host
 
 EPS = float(np.finfo(np.float64).eps)
@@ -28,7 +28,7 @@ class PrincipalAxes:
     spread: np.ndarray  # each column's standard deviation, without its huge outliers
     singular: np.ndarray  # falling
     vectors: Array  # (d, len(singular)), float64
-    state: dict[str, Any] | None  # from which more rows can follow; see `summaries.from_state`
+    state: Resumable | None  # from which more rows can follow
     beyond: float = 0.0  # the norm of the data outside these axes
     tail: np.ndarray | None = None
 

@@ -27,6 +27,7 @@ from gpudr._algorithms.pca.select import (
     lanczos_steps,
     select_solver,
 )
+from gpudr._algorithms.pca.summaries import FactorSummary, Resumable, ScatterSummary, Summary
 from gpudr._algorithms.units import max_abs, unit_for
 from gpudr._kernels.array_ops import decompose, largest_eigenpairs, products_per_solve
 from gpudr._runtime.blocks import map_blocks, slices
@@ -72,7 +73,7 @@ def principal_axes(data: Input, k: int, device: Device, seed: Seed) -> Principal
             except _OutOfRangeError:
                 data.check_finite()
         else:
-            return incremental.of_rows(data).axes(device)
+            return incremental.axes_of(incremental.of_rows(data), device)
         weakest = axes.singular[max(k, 1) - 1]
         if k < min(data.shape):  # the variance that is left counts too
             weakest = min(weakest, math.hypot(norm(axes.singular[k:]), axes.beyond))
@@ -88,7 +89,7 @@ def principal_axes(data: Input, k: int, device: Device, seed: Seed) -> Principal
         if is_large and weakest > resolved * axes.singular[0]:
             return axes
         try:
-            return incremental.of_rows(data).axes(device)
+            return incremental.axes_of(incremental.of_rows(data), device)
         except MemoryError as error:
             raise MemoryError(
                 f"{data.name} has huge values, as in column {axes.spread.argmax()}, and "
@@ -98,7 +99,7 @@ def principal_axes(data: Input, k: int, device: Device, seed: Seed) -> Principal
 
 
 @public_call
-def summarize(data: Input, backend: str | None) -> incremental.Summary | None:
+def summarize(data: Input, backend: str | None) -> Summary | None:
     """A batch of rows, or a chunk of a Dask array."""
     n, d = data.shape
     if n == 0:
@@ -108,7 +109,7 @@ def summarize(data: Input, backend: str | None) -> incremental.Summary | None:
     ) as device:
         # Fewer rows are as quick to use as their own factor.
         if n > 3 * d and (state := principal_axes(data, d, device, 0).state):
-            return incremental.from_state(state)
+            return incremental.as_summary(state)
         data.check_finite()
         return incremental.of_rows(data)
 
@@ -155,14 +156,14 @@ def _moments(Z: ShiftedData, sums: Array, squares: Array) -> Callable[..., Princ
         singular = np.sqrt(values) * Z.unit
         if not np.isfinite(singular[0]):
             raise _OutOfRangeError
-        state = {"n": Z.n, "shift": Z.shift, "rest": rest}
+        state: Resumable
         if len(values) >= min(Z.n, Z.d):
-            state["factor"] = (to_host(vectors) * singular).T
+            state = FactorSummary(Z.n, Z.shift, rest, (to_host(vectors) * singular).T)
             return PrincipalAxes(Z.n, Z.shift, rest, spread, singular, vectors, state)
         beyond = math.sqrt(max(centered.sum() - values.sum(), 0)) * Z.unit
         if scatter is None:
             return PrincipalAxes(Z.n, Z.shift, rest, spread, singular, vectors, None, beyond)
-        state |= {"scatter": to_host(scatter), "unit": Z.unit}
+        state = ScatterSummary(Z.n, Z.shift, rest, to_host(scatter), Z.unit)
         return PrincipalAxes(Z.n, Z.shift, rest, spread, singular, vectors, state, beyond)
 
     return axes
@@ -396,6 +397,6 @@ def _by_elimination(data: Input, k: int, sizes: np.ndarray, seed: Seed) -> Princ
     factor = np.asarray(np.linalg.qr(remainder(basis), mode="r"))
     ones = np.r_[triangle[:, -1], np.zeros(len(factor))]
     rows = np.c_[ones, np.vstack([strong, unit * factor @ basis.T])]
-    axes = incremental.Summary(n, shift, rows, sizes).axes(HOST, k)
+    axes = incremental.axes_of(Summary(n, shift, rows, sizes), HOST, k)
     left = float((R * R).sum() - (along * along).sum() - (factor * factor).sum())
     return replace(axes, state=None, beyond=unit * math.sqrt(max(left, 0)))

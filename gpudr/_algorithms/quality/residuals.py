@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.subnormal import cast
@@ -32,18 +33,19 @@ def _squared_steps(Y: Array, rows: slice, columns: slice) -> Iterator[Array]:
         yield (squared := step)
 
 
-def reconstruction_error(source: DistanceSource, Y: Array) -> float:
+def reconstruction_error(passes: Passes, Y: Array) -> float:
     """|B - Y Y'| / n, from the differences of squared distances so that an exact fit gives 0."""
+    source = passes.source
     n, unit = source.n, unit_for(source.extent)
     device, xp = source.device, source.device.xp
     Y = in_units(device.asarray(Y, np.float64), unit)
     Y = xp.concat([Y, xp.vecdot(Y, Y)[:, None], device.full((n, 1), 1.0)], axis=1)
-    sums, squares = to_host(source.fold(_add_misfit, (n, 2), Y, unit, stage="error")).T
+    sums, squares = to_host(passes.reduce(partial(_add_misfit, unit), Y, (n, 2), stage="error")).T
     centered = squares.sum() - 2 * (sums @ sums) / n + (sums.sum() / n) ** 2
     return math.sqrt(max(centered, 0)) / (2 * n) * unit * unit
 
 
-def _add_misfit(panel: Array, rows: slice, out: Array, Y: Array, unit: float) -> None:
+def _add_misfit(unit: float, panel: Array, rows: slice, out: Array, Y: Array) -> None:
     """`Y` ends in the columns y y and 1, so that one product gives squared distances."""
     device = device_of(out)
     xp, ones = device.xp, device.full(rows.stop, 1.0)
@@ -61,13 +63,14 @@ def _add_misfit(panel: Array, rows: slice, out: Array, Y: Array, unit: float) ->
             out[ends[1], 0] += ones[ends[0]] @ misfit
 
 
-def residual_variance(source: DistanceSource, Y: Array) -> np.ndarray:
+def residual_variance(passes: Passes, Y: Array) -> np.ndarray:
     """1 - r² of given against embedded distances, in the first 1, 2, ... dimensions of `Y`."""
+    source = passes.source
     device, (n, k), unit = source.device, Y.shape, unit_for(source.extent)
     Y = device.asarray(Y, np.float64)
     Y = Y - device.xp.mean(Y, axis=0)
     Y = Y / (max_abs(Y, device) or 1.0)
-    out = source.fold(_add_moments, (n, 2 + 3 * k), Y, unit, stage="residual variance")
+    out = passes.reduce(partial(_add_moments, unit), Y, (n, 2 + 3 * k), stage="residual variance")
     moments = to_host(device.xp.sum(out, axis=0)) / (n * (n - 1))
     (x, xx), (y, yy, xy) = moments[:2], moments[2:].reshape(k, 3).T
     # Distances that do not vary leave nothing to explain, and explain nothing.
@@ -77,7 +80,7 @@ def residual_variance(source: DistanceSource, Y: Array) -> np.ndarray:
     return np.maximum(1 - (xy - x * y) ** 2 / spreads, 0)
 
 
-def _add_moments(panel: Array, rows: slice, out: Array, Y: Array, unit: float) -> None:
+def _add_moments(unit: float, panel: Array, rows: slice, out: Array, Y: Array) -> None:
     xp = device_of(out).xp
     for columns, given in _tiles(panel, rows, unit):
         terms = [xp.sum(given, axis=1), xp.vecdot(given, given)]

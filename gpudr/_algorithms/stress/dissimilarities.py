@@ -44,7 +44,9 @@ class Dissimilarities(DistanceSource):
         if (wide or far or too_small_for_float32(source)) and source.dtype != np.float64:
             source = source.in_float64()
             extent = extent if extent < np.inf else source.extent
-        super().__init__(source.n, source.dtype, source.device)
+        self.n = source.n
+        self.dtype = source.dtype
+        self.device = source.device
         self.source = source
         self.weights = weights
         self.sammon = sammon
@@ -54,7 +56,7 @@ class Dissimilarities(DistanceSource):
         self.typical = typical / self.unit
         self.extent = extent / self.unit
         self.weighted = bool(weights or sammon or self.missing)
-        self.layers = (2,) if self.weighted else ()
+        self.n_layers = 2 if self.weighted else 1
         self.worth_caching = not source.is_view or self.unit != 1 or self.weighted
 
     def in_float64(self) -> DistanceSource:
@@ -80,7 +82,7 @@ class Dissimilarities(DistanceSource):
         unheard = (self.weights.rows(index) == 0) & off_diagonal(index, self.n, self.device)
         return self.device.xp.where(unheard, np.nan, block)
 
-    def _panel(self, rows: slice) -> Array:
+    def panel(self, rows: slice) -> Array:
         xp, targets = self.device.xp, in_units(self.source.panel(rows), self.unit)
         if not self.weighted:
             return targets

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from gpudr._algorithms.classical.scaling import require_embedding
 from gpudr._algorithms.graph.connect import DisconnectedError
-from gpudr._algorithms.pairwise.outliers import far_points
+from gpudr._algorithms.pairwise.input import DistanceInput
+from gpudr._algorithms.pairwise.outliers import far_points, sampled_rows, typical_in
+from gpudr._algorithms.pairwise.passes import Passes, warn_not_spread
+from gpudr._algorithms.pairwise.points import PointDistances
+from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
 from gpudr._algorithms.stress.far_points import directions, faced, settle, warn_if_blurred
 from gpudr._algorithms.stress.initialization import (
     Guide,
+    by_coordinate,
     classical_starts,
     known_neighbors,
     lifted,
@@ -23,11 +28,13 @@ from gpudr._algorithms.stress.initialization import (
     prepared,
 )
 from gpudr._algorithms.stress.objective import Evaluation, MetricStress
-from gpudr._algorithms.stress.ordinal import OrdinalStress
-from gpudr._algorithms.stress.solvers import Descent, Objective, descend
+from gpudr._algorithms.stress.ordinal import OrdinalStress, TieRule, require_ordinal
+from gpudr._algorithms.stress.out_of_sample import StressModel
+from gpudr._algorithms.stress.solvers import Descent, Objective, SolverName, descend
 from gpudr._algorithms.units import in_units
-from gpudr._runtime.devices.device import Array, to_host
-from gpudr._runtime.panels import stays_local
+from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.inputs.read import Data
+from gpudr._runtime.parameters import RandomState
 
 # Times the usual distance, from which the ordinary points are fitted first. SMACOF keeps
 # scikit-learn's iterates for as long as those mean anything.
@@ -38,29 +45,44 @@ _START_ERROR = {"float32": 1e-5, "float64": 1e-9}
 _COPIES = 40  # of the map, most of them in the history of L-BFGS
 
 
-@dataclass
+Init = Literal["classical_mds", "random"]
+
+
+@dataclass(frozen=True)
 class Solution:
     embedding: Array
     stress: float
     per_point: Array
     iterations: int
     converged: bool
-    placing: dict[str, Any]  # the arguments of `placed`
 
 
 @dataclass(frozen=True)
-class _Search:
+class StressOptions:
     """How maps in `k` dimensions are sought. With `ties`, they are non-metric."""
 
     k: int
-    ties: str | None
-    solver: str
+    ties: TieRule | None
+    sammon: bool
+    normalized: bool
+    init: Init
+    n_init: int
+    random_state: RandomState
+    solver: SolverName
     max_iter: int
     eps: float
     verbose: int
 
-    def objective(self, targets: Dissimilarities) -> Objective:
-        return OrdinalStress(targets, self.ties) if self.ties else MetricStress(targets)
+    def objective(self, targets: Dissimilarities, passes: Passes) -> Objective:
+        if self.ties:
+            return OrdinalStress(targets, passes, self.ties)
+        return MetricStress(targets, passes)
+
+    def random_starts(self, targets: Dissimilarities) -> Iterable[Array] | None:
+        rng = check_random_state(self.random_state)
+        size = targets.extent * targets.unit
+        starts = (size * rng.uniform(size=(targets.n, self.k)) for _ in range(self.n_init))
+        return starts if self.init == "random" else None
 
     def descend(self, objective: Objective, Y: Array) -> Descent:
         return descend(objective, Y, self.solver, self.max_iter, self.eps, self.verbose)
@@ -71,7 +93,9 @@ class _Search:
         def early_stress(Y: Array) -> float:
             return brief.descend(objective, prepared(Y, objective)).fit.stress
 
-        return classical_starts(targets, known_neighbors(targets), self.k, early_stress)
+        return classical_starts(
+            targets, objective.passes, known_neighbors(targets), self.k, early_stress
+        )
 
     def best_of(self, runs: Iterable[Callable[[], Descent | None]], best: Descent) -> Descent:
         for run in runs:
@@ -127,13 +151,12 @@ class _Search:
             )
         if not 2 <= np.sum(~far) < targets.n:
             return self.run(targets, objective, starts)
-        with (
-            stays_local("MDS with a point far beyond the others"),
-            targets.among(np.flatnonzero(~far), wide=bool(self.ties)) as ordinary,
-        ):
+        warn_not_spread("MDS with a point far beyond the others")
+        ordinary = targets.among(np.flatnonzero(~far), wide=bool(self.ties))
+        with Passes(ordinary) as passes:
             try:
                 theirs = None if starts is None else (Y[~far] for Y in starts)
-                inner = self.run(ordinary, self.objective(ordinary), theirs)
+                inner = self.run(ordinary, self.objective(ordinary, passes), theirs)
             except DisconnectedError:  # only the far points join them
                 return self.run(targets, objective, starts)
         near = to_host(inner.fit.Y) * (1.0 if self.ties else ordinary.unit / targets.unit)
@@ -160,48 +183,77 @@ class _Search:
         return replace(last, iterations=max(inner.iterations, last.iterations))
 
 
-def minimize_stress(
-    targets: Dissimilarities,
-    k: int,
-    starts: Iterable[Array] | None,
-    *,
-    ties: str | None,
-    normalized: bool,
-    solver: str,
-    max_iter: int,
-    eps: float,
-    verbose: int,
-) -> Solution:
-    """From each of `starts`, or else from classical scaling. With `ties`, it is non-metric."""
-    require_embedding(targets.n, k, _COPIES, targets.device)
-    search = _Search(k, ties, solver, max_iter, eps, verbose)
-    with ExitStack() as stack:
-        stack.enter_context(targets)
-        if ties or targets.weights or targets.missing:
-            stack.enter_context(
-                stays_local("MDS that is non-metric, weighted or has missing pairs")
-            )
-        objective, unit = search.objective(targets), targets.unit
-        if targets.extent > _FITTED_APART[solver] * targets.typical:
-            best = search.run_with_far_points(targets, objective, starts and list(starts))
+def fit_stress(
+    given: DistanceInput,
+    weights: Data,
+    start: np.ndarray | None,
+    options: StressOptions,
+    device: Device,
+) -> tuple[StressModel, Solution]:
+    """From `start` if there is one, and else from those that the options name."""
+    require_embedding(given.n, options.k, _COPIES, device)
+    points = given.own_points()
+    targets = Dissimilarities(
+        given.source(device, missing=True, points=points),
+        given.weights(weights, device),
+        sammon=options.sammon,
+        wide=bool(options.ties),  # or the rounding of sums would break ties
+    )
+    starts = options.random_starts(targets) if start is None else [start]
+    local = bool(options.ties or targets.weights or targets.missing)
+    if local:
+        warn_not_spread("MDS that is non-metric, weighted or has missing pairs")
+    with Passes(targets, spread=not local) as passes:
+        objective = options.objective(targets, passes)
+        if targets.extent > _FITTED_APART[options.solver] * targets.typical:
+            best = options.run_with_far_points(targets, objective, starts and list(starts))
         else:
-            best = search.run(targets, objective, starts)
-        fit = best.fit
-        placing: dict[str, Any] = {
-            "unit": unit,
-            "extent": targets.typical,
-            "sammon": targets.sammon,
-            "curve": None,
-        }
+            best = options.run(targets, objective, starts)
+        fit, unit, curve = best.fit, targets.unit, None
         if isinstance(objective, OrdinalStress):
             objective.refit(fit.Y)
             objective.warn_if_degenerate(fit)
-            placing["curve"], unit = objective.curve(), 1.0
-        stress = reported_stress(fit, normalized, unit, targets.weight_unit)
-        if targets.sammon and not normalized:  # over the sum of w δ², a collapsed map's stress
+            curve, unit = objective.curve(), 1.0
+        stress = reported_stress(fit, options.normalized, unit, targets.weight_unit)
+        if targets.sammon and not options.normalized:
+            # Over the sum of w δ², which is a collapsed map's stress.
             stress = fit.stress / (objective(0 * fit.Y).stress or 1.0)
     per_point = fit.per_point / (2 * fit.stress or 1.0) * stress
-    return Solution(fit.Y.T * unit, stress, per_point, best.iterations, best.converged, placing)
+    Y = fit.Y.T * unit
+    model = StressModel(
+        points,
+        given.data.dtype,
+        np.array(to_host(Y), np.float64),
+        targets.unit,
+        targets.typical,
+        targets.sammon,
+        curve,
+    )
+    return model, Solution(Y, stress, per_point, best.iterations, best.converged)
+
+
+def stress_of_map(
+    source: DistanceSource,
+    weights: DistanceSource | None,
+    embedded: PointDistances,
+    ties: TieRule | None,
+    normalized: bool,
+) -> float:
+    """With `ties`, it is non-metric."""
+    if ties:
+        require_ordinal(source.n)
+    # Beside a far point in the map, float32 would lose the other points' pairs.
+    has_far_point = embedded.extent > FAR * typical_in(embedded.rows(sampled_rows(embedded.n)))
+    targets = Dissimilarities(source, weights, sammon=False, wide=bool(ties) or has_far_point)
+    passes = Passes(targets, reuse=False)
+    if ties:
+        ordinal = OrdinalStress(targets, passes, ties)
+        Y = by_coordinate(embedded.X, ordinal.device)
+        ordinal.refit(Y, normalize=False)
+        return reported_stress(ordinal(Y), normalized, 1.0, targets.weight_unit)
+    Y = in_units(by_coordinate(embedded.X, targets.device), targets.unit)
+    fit = MetricStress(targets, passes)(Y)
+    return reported_stress(fit, normalized, targets.unit, targets.weight_unit)
 
 
 def reported_stress(fit: Evaluation, normalized: bool, unit: float, weight_unit: float) -> float:

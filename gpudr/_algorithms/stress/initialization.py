@@ -1,19 +1,19 @@
 """Where a stress solver starts."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.classical.landmarks import scale_distances
+from gpudr._algorithms.classical.landmarks import landmark_scaling
 from gpudr._algorithms.classical.scaling import classical_scaling
 from gpudr._algorithms.graph.adjacency import undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, connect
-from gpudr._algorithms.graph.geodesics import geodesics
+from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.neighbors.base import k_neighbors
 from gpudr._algorithms.neighbors.brute import MatrixSearch
 from gpudr._algorithms.pairwise.outliers import evenly
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource, off_diagonal
 from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Dissimilarities
 from gpudr._algorithms.stress.solvers import Objective
@@ -36,11 +36,16 @@ class Completed(DistanceSource):
     """A table whose unknown entries are taken from `guess`, a function of rows' indices."""
 
     def __init__(self, targets: Dissimilarities, guess: Callable[[Any], Array | float]) -> None:
-        super().__init__(targets.n, np.dtype(np.float64), targets.device)
+        self.n = targets.n
+        self.dtype = np.dtype(np.float64)
+        self.device = targets.device
         self.targets, self.guess = targets, guess
 
     def rows(self, index: Any) -> Array:
         return self.matrix(np.arange(self.n)[index])
+
+    def in_float64(self) -> DistanceSource:
+        return self
 
     def matrix(self, index: np.ndarray | None = None) -> Array:
         given, xp = self.device.asarray(self.targets.matrix(index), self.dtype), self.device.xp
@@ -72,46 +77,25 @@ def _has_zeros(weights: DistanceSource) -> bool:
 
 
 def classical_starts(
-    targets: Dissimilarities, known: Any, k: int, early_stress: Callable[[Array], float]
+    targets: Dissimilarities,
+    passes: Passes,
+    known: Any,
+    k: int,
+    early_stress: Callable[[Array], float],
 ) -> list[Array]:
     """Each is (n, k), in the targets' unit. Missing pairs may be the far ones, the near, or any."""
     rng, device, n = generator(None), targets.device, targets.n
     if known is None:
-        return [
-            classical_scaling(
-                FirstLayer(targets) if targets.weighted else targets, k, rng
-            ).embedding
-        ]
+        return [classical_scaling(passes, k, rng).embedding]
     sample = to_host(targets.matrix(np.arange(0, n, max(1, n // 32))))
     near, usual = float(known.data.mean()) / 2, float(np.nanmean(sample, dtype=np.float64))
-    guesses = geodesics(known, "D", _LANDMARKS, device).matrix, lambda _: near, lambda _: usual
+    guesses = Geodesics(known, "D", _LANDMARKS, device).matrix, lambda _: near, lambda _: usual
     count = min(n, max(_LANDMARKS, 4 * k))
     far, *rest = (
-        scale_distances(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses
+        landmark_scaling(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses
     )
     # Where most pairs are known, a few steps tell the two constant guesses apart.
     return [far, *rest] if np.isnan(sample).mean() > 0.4 else [far, min(rest, key=early_stress)]
-
-
-class FirstLayer(DistanceSource):
-    """Weighted targets without their weights."""
-
-    def __init__(self, targets: Dissimilarities) -> None:
-        super().__init__(targets.n, targets.dtype, targets.device)
-        self.targets, self.extent = targets, targets.extent
-
-    def rows(self, index: Any) -> Array:
-        return self.targets.rows(index)
-
-    def in_float64(self) -> DistanceSource:
-        return self.targets.in_float64()
-
-    def fold(self, step: Any, shape: tuple[int, ...], *args: Any, **options: Any) -> Array:
-        return self.targets.fold(partial(_on_first_layer, step), shape, *args, **options)
-
-
-def _on_first_layer(step: Any, panel: Array, *args: Any) -> None:
-    step(panel[0, ...], *args)
 
 
 def by_coordinate(Y: Array, device: Device) -> Array:

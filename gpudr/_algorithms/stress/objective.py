@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.stress.dissimilarities import (
     Dissimilarities,
 )
@@ -30,11 +31,10 @@ class Evaluation:
 
 
 class MetricStress:
-    """The `Objective` whose targets are the distances. Without `reuse`, none is stored."""
+    """The `Objective` whose targets are the distances."""
 
-    def __init__(self, targets: Dissimilarities, reuse: bool = True) -> None:
-        self.targets = targets
-        self.reuse = reuse
+    def __init__(self, targets: Dissimilarities, passes: Passes) -> None:
+        self.passes = passes
         self.device = targets.device
         self.dtype = targets.dtype
         self.extent = targets.extent
@@ -42,7 +42,8 @@ class MetricStress:
         self.weighted = targets.weighted
         self.step: Any = 1 / targets.n
         if targets.weighted:
-            degrees = targets.fold(_add_weights, (targets.n,), stage="weights", reuse=reuse)
+            ones = self.device.full(targets.n, 1.0)
+            degrees = passes.reduce(_add_weights, ones, ones.shape, stage="weights")
             self.step = safe_step(degrees, self.device)
 
     def refit(self, Y: Array) -> bool:
@@ -57,7 +58,7 @@ class MetricStress:
             cast = self.device.xp.concat([cast, 0 * cast])
         shape = cast.shape[0] + 2, cast.shape[1]
         return Evaluation.of(
-            Y, self.targets.fold(_add_stress, shape, cast, stage="stress", reuse=self.reuse)
+            Y, self.passes.reduce(_add_stress, cast, shape, stage="stress", axis=1)
         )
 
 
@@ -71,7 +72,7 @@ def _add_stress(panel: Array, rows: slice, out: Array, Y: Array) -> None:
     stress_panel(targets, weights, rows, Y, out, device_of(out))
 
 
-def _add_weights(panel: Array, rows: slice, out: Array) -> None:
+def _add_weights(panel: Array, rows: slice, out: Array, ones: Array) -> None:
     xp = device_of(out).xp
     out[rows] += xp.sum(panel[1, ...], axis=1, dtype=xp.float64)
     out[: rows.start] += xp.sum(panel[1, :, : rows.start], axis=0, dtype=xp.float64)

@@ -4,7 +4,7 @@ Sorting and isotonic regression are serial by nature, so this runs on the host.
 """
 
 import math
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,7 @@ from scipy.optimize import isotonic_regression
 
 from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._algorithms.pairwise.outliers import Subset, evenly
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.dissimilarities import Dissimilarities
@@ -22,7 +23,8 @@ from gpudr._runtime.devices.device import HOST, Device, to_host
 from gpudr._runtime.memory import require
 from gpudr._runtime.warn import warn
 
-TIES = ("primary", "secondary")
+TieRule = Literal["primary", "secondary"]
+TIES = get_args(TieRule)
 
 _PART = 1 << 18  # pairs that a thread takes at a time
 _SUMMING_ERROR = 1e-13  # relative, of a distance that was computed in float64
@@ -108,7 +110,8 @@ class OrdinalStress:
     extent = 2.0
     typical = 1.0
 
-    def __init__(self, targets: Dissimilarities, ties: str) -> None:
+    def __init__(self, targets: Dissimilarities, passes: Passes, ties: TieRule) -> None:
+        self.passes = passes
         self.n, self.ties = targets.n, ties
         self.i, self.j, self.given, self.weights = _sorted_pairs(targets)
         count = len(self.given)

@@ -1,10 +1,12 @@
 """New points on a fitted map: each goes where its own stress is least, by damped Newton steps."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpudr._algorithms.classical.scaling import require_embedding
+from gpudr._algorithms.pairwise.points import FittedPoints, cross_distances
 from gpudr._algorithms.stress.dissimilarities import FAR, sammon_weights
 from gpudr._algorithms.stress.far_points import directions
 from gpudr._algorithms.stress.initialization import center_of
@@ -12,13 +14,69 @@ from gpudr._algorithms.units import in_units
 from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.stress.out_of_sample import pulls_and_bends
 from gpudr._kernels.subnormal import cast
+from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import Array, Device, dtype_of, to_host
+from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.memory import block_length
 from gpudr._runtime.parameters import generator
 from gpudr._runtime.warn import warn
+from gpudr._tuning import runtime as tuning
 
 _MAX_STEPS = 200
 _ASIDE = 0.1  # of its distance, by which a new point starts away from the nearest one
 _BLURRED = 1e-3  # of the map's usual size, from which a distance's rounding would mislead
+
+
+@dataclass(frozen=True)
+class StressModel:
+    points: FittedPoints | None  # None if the distances were precomputed
+    dtype: np.dtype
+    embedding: np.ndarray
+    unit: float
+    typical: float  # the usual dissimilarity, in that unit, against which duplicates are judged
+    sammon: bool
+    curve: tuple[np.ndarray, np.ndarray] | None  # from dissimilarity to disparity, if non-metric
+
+    def transform_work(self, data: Input) -> float:
+        return data.shape[0] * len(self.embedding) * tuning.STRESS_TRANSFORM_WORK
+
+    def transform(self, data: Input, device: Device) -> Array:
+        n, k = self.embedding.shape
+        cross = cross_distances(data.values, self.points, self.dtype, device)
+        Y = device.asarray(self.embedding)
+
+        def block(rows: slice) -> Array:
+            return self._embed(cross.rows(rows), Y, device)
+
+        # The moments of the map's points, and each new point's Hessians.
+        require_embedding(n, k, 3 * k, device)
+        length = block_length(device, 32 * (n + 2 * k * k), 1 << 21)
+        return stack_blocks(block, (cross.m, k), np.float64, length, device, "transform")
+
+    def _embed(self, distances: Array, Y: Array, device: Device) -> Array:
+        """New points on the map `Y`, from their `distances` to its points; NaN is unknown."""
+        xp = device.xp
+        unit = self.unit
+        targets = in_units(cast(distances, np.float64, device), unit)
+        weights = device.asarray(~xp.isnan(targets), np.float64)
+        if not xp.all(xp.any(weights > 0, axis=1)):
+            raise ValueError(
+                "A new point has no known distance. Give at least one in each row of X."
+            )
+        if self.sammon:
+            weights = sammon_weights(targets, self.typical, device)
+            weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
+        if self.curve is not None:
+            (x, y), given = self.curve, to_host(targets)
+            # Beyond the fitted range, in proportion.
+            mapped = np.interp(given, x, y) * np.maximum(given / (x[-1] or 1.0), 1)
+            targets, unit = device.asarray(np.where(given == 0, 0, mapped)), 1.0
+        center = center_of(Y, device)
+        eps = float(np.finfo(dtype_of(distances)).eps)
+        return (
+            _minimize_each(targets, weights, in_units(Y - center, unit), eps, device) * unit
+            + center
+        )
 
 
 def _minimize_each(targets: Array, weights: Array, Y: Array, eps: float, device: Device) -> Array:
@@ -131,28 +189,3 @@ class _Problem:
         order = np.argsort(np.concatenate([part[0] for part in done]))
         y, stress = (device.take(xp.concat([part[i] for part in done]), order) for i in (1, 2))
         return y, stress
-
-
-def embed_new_points(
-    distances: Array, Y: Array, device: Device, unit: float, extent: float, sammon: bool, curve: Any
-) -> Array:
-    """New points on the map `Y`, from their `distances` to its points; NaN is unknown.
-
-    `extent` is the size of distances against which Sammon's duplicates are judged.
-    """
-    xp = device.xp
-    targets = in_units(cast(distances, np.float64, device), unit)
-    weights = device.asarray(~xp.isnan(targets), np.float64)
-    if not xp.all(xp.any(weights > 0, axis=1)):
-        raise ValueError("A new point has no known distance. Give at least one in each row of X.")
-    if sammon:
-        weights = sammon_weights(targets, extent, device)
-        weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
-    if curve is not None:
-        (x, y), given = curve, to_host(targets)
-        # Beyond the fitted range, in proportion.
-        mapped = np.interp(given, x, y) * np.maximum(given / (x[-1] or 1.0), 1)
-        targets, unit = device.asarray(np.where(given == 0, 0, mapped)), 1.0
-    center = center_of(Y, device)
-    eps = float(np.finfo(dtype_of(distances)).eps)
-    return _minimize_each(targets, weights, in_units(Y - center, unit), eps, device) * unit + center

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.stress.objective import Evaluation
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.job import progress
@@ -19,6 +20,7 @@ class Objective(Protocol):
     transform; otherwise it minimises a looser majoriser, which needs no pseudo-inverse.
     """
 
+    passes: Passes  # over the dissimilarities, shared with the classical start
     device: Device
     dtype: np.dtype
     extent: float  # about the largest target
@@ -35,6 +37,7 @@ class Objective(Protocol):
         """The fit, with everything but the shape of `Y` at its best."""
 
 
+SolverName = Literal["lbfgs", "smacof"]
 # Yields each iterate, and how much stress its step gained or could have gained.
 Solver = Callable[[Objective, Array], Iterator[tuple[Evaluation, float]]]
 

@@ -148,6 +148,19 @@ class CpuKernel(Body):
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)
 
+    def specialized(self, **callees: Body) -> "CpuKernel":
+        """This kernel, with other bodies in place of those that it calls by these names."""
+        return _specialized(self, *callees.items())
+
+
+@cache
+def _specialized(kernel: CpuKernel, *callees: tuple[str, Body]) -> CpuKernel:
+    function = kernel.function
+    name = "_".join([function.__name__, *(body.function.__name__ for _, body in callees)])
+    scope = function.__globals__ | dict(callees)
+    code = function.__code__.replace(co_name=name, co_qualname=name)  # the disk cache's key
+    return CpuKernel(FunctionType(code, scope), **kernel.options)
+
 
 class GpuKernel(Body):
     """Launches on the current stream. Scalars must be NumPy scalars of the intended type."""

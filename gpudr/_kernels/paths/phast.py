@@ -1,4 +1,4 @@
-"""PHAST (Delling et al. 2013): all distances from a batch of sources, by two sweeps of a hierarchy."""
+"""PHAST (Delling et al. 2013): distances from many sources, by two sweeps of a hierarchy."""
 
 import numpy as np
 

@@ -1,16 +1,19 @@
 """Where arrays live, how they move, and which backend a job gets."""
 
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpudr._runtime.devices import gpu
 
 Array: TypeAlias = Any  # of any array API namespace
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,10 @@ class Device:
     def is_gpu(self) -> bool:
         return self.name == "cupy"
 
-    def dtype(self, dtype: Any) -> Any:
+    def dtype(self, dtype: DTypeLike | None) -> Any:
         return dtype if self.is_host else getattr(self.xp, np.dtype(dtype).name)
 
-    def asarray(self, array: Array, dtype: Any = None) -> Array:
+    def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """`array` here, copied only if it must move or be cast."""
         if self.is_host:
             return np.asarray(array if type(array) is np.ndarray else to_host(array), dtype)
@@ -45,20 +48,22 @@ class Device:
                 array = self.xp.asarray(array, device=self.handle)
             return array if dtype is None else self.xp.astype(array, self.dtype(dtype), copy=False)
 
-    def copy(self, array: Array, dtype: Any) -> Array:
+    def copy(self, array: Array, dtype: DTypeLike) -> Array:
         """A fresh array, by rows."""
         with self.current():
             out = self.empty(array.shape, dtype)
             out[...] = array if self.is_host else self.asarray(array, dtype)
         return out
 
-    def zeros(self, shape: Any, dtype: Any = np.float64) -> Array:
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
         return self.xp.zeros(shape, dtype=self.dtype(dtype), device=self.handle)
 
-    def empty(self, shape: Any, dtype: Any = np.float64) -> Array:
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
         return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.handle)
 
-    def full(self, shape: Any, value: float, dtype: Any = np.float64) -> Array:
+    def full(
+        self, shape: int | tuple[int, ...], value: float, dtype: DTypeLike = np.float64
+    ) -> Array:
         return self.xp.full(shape, value, dtype=self.dtype(dtype), device=self.handle)
 
     def eye(self, n: int) -> Array:
@@ -118,3 +123,19 @@ def to_host_deeply(value: Any) -> Any:
 def dtype_of(array: Array) -> np.dtype:
     dtype = array.dtype
     return dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).rpartition(".")[2])
+
+
+class DeviceCache:
+    """What a model builds once for each device."""
+
+    def __init__(self) -> None:
+        self._items: dict[tuple[Hashable, str, str], Any] = {}
+
+    def get(self, name: Hashable, device: Device, build: Callable[[], T]) -> T:
+        key = name, device.name, str(device.handle)  # CuPy's devices have no hash
+        if key not in self._items:
+            self._items[key] = build()
+        return self._items[key]
+
+    def store(self, name: Hashable, device: Device, item: object) -> None:
+        self.get(name, device, lambda: item)

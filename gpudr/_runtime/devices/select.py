@@ -8,11 +8,7 @@ from gpudr._runtime.devices.device import HOST, Device, device_of
 from gpudr._runtime.devices.recovery import take_optional_gpu
 from gpudr._runtime.parameters import check_choice
 from gpudr._runtime.threads import thread_count
-
-# These are estimates until `benchmarks/gpu.py --crossover` has run on hardware.
-GPU_CROSSOVER = 2e9  # operations below which launches and transfers outweigh a GPU's speed
-_BEST_FLOAT64_RATIO = 2  # float32's speed over float64's, on the cards that it is meant for
-_LANES_PER_THREAD = 32  # float64 lanes that a GPU needs for each host thread to gain on it
+from gpudr._tuning import runtime as tuning
 
 
 def select_device(
@@ -38,11 +34,11 @@ def select_device(
 
 
 def _gpu_gains(work: float, dtype: np.dtype | None) -> bool:
-    if work < GPU_CROSSOVER or gpu.gpu_problem():
+    if work < tuning.GPU_CROSSOVER or gpu.gpu_problem():
         return False
     if dtype != np.float64:
         return True
     # Most cards run float64 at 1/32 or 1/64 of float32's rate, which a few CPU cores match.
     lanes, ratio = gpu.float64_speed()
-    outruns_host = lanes >= _LANES_PER_THREAD * thread_count(None)
-    return outruns_host and work >= GPU_CROSSOVER * ratio / _BEST_FLOAT64_RATIO
+    outruns_host = lanes >= tuning.LANES_PER_THREAD * thread_count(None)
+    return outruns_host and work >= tuning.GPU_CROSSOVER * ratio / tuning.BEST_FLOAT64_RATIO

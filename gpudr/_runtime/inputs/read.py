@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Number
-from typing import Any
+from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
@@ -15,6 +15,9 @@ from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.inputs import foreign
 from gpudr._runtime.memory import block_length
+
+# An argument as people hold it: an array of any library, a frame, a nested list. `read` checks it.
+Data: TypeAlias = object
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,40 @@
+"""Blocks, threads and the choice of a backend."""
+
+# Bytes in a block on the CPU.
+BLOCK_BYTES = 1 << 22  # stays in the last-level cache
+SMALL_BLOCK_BYTES = 1 << 20  # for work that makes several temporaries
+VIEW_BLOCK_BYTES = 1 << 25  # a view costs no memory, and each block a turn at Python's lock
+ROWS_FOR_THREADS = 256  # from which rows are cut into two blocks for each thread
+
+# A GPU wants few, large launches.
+GPU_BLOCK_BYTES = 1 << 30
+GPU_CACHED_BYTES = 1 << 30  # that a job may leave in CuPy's pool, where PyTorch cannot use them
+
+# Work is counted in arithmetic operations.
+THREADED_WORK = 4e6  # below which starting a thread costs more than it saves
+ONE_BLAS_THREAD_WORK = 1e6  # from which BLAS is held to one thread
+
+# The work for each pair of points, in a whole call.
+GEODESIC_WORK = 100
+CLASSICAL_WORK = 30
+GOWER_WORK = 10
+STRESS_WORK = 300
+STRESS_TRANSFORM_WORK = 500
+MATRIX_WORK = 100  # for an n x n attribute
+
+# A plot samples about so many distances, from at least so many sources.
+SAMPLED_DISTANCES = 4_000_000
+SAMPLED_SOURCES = 16
+
+# These are estimates until `benchmarks/gpu.py --crossover` has run on hardware.
+GPU_CROSSOVER = 2e9  # the work below which launches and transfers outweigh a GPU's speed
+BEST_FLOAT64_RATIO = 2  # float32's speed over float64's, on the cards that the crossover is for
+LANES_PER_THREAD = 32  # float64 lanes that a GPU needs for each host thread, to gain on the host
+
+# On a Dask cluster, a task should be short, so that cancelling or losing it is cheap, yet long
+# beside its result.
+TASK_PAIRS = 1 << 28
+TASK_ROWS = 4096
+STRIPS_PER_SHARE = 16
+STRIP_ROWS = 128  # a strip is a multiple of this: whole batches of sources, in either dtype
+SUMMED_AT_ONCE = 4  # partial results
