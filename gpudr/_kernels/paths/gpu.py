@@ -1,5 +1,6 @@
 """The GPU forms of `relax`: a thread block owns 32 lanes, and its warps share the vertices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,23 @@ from gpudr._kernels.paths.contraction import Hierarchy
 from gpudr._kernels.paths.relaxation import pulled, relaxed
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import Array, Device
+from gpudr._runtime.memory import memory_limit
 
 GPU_THREADS = 512
 _FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
+_GPU_BATCHES = 528  # four blocks for each multiprocessor of an H100
+
+
+def gpu_solver(
+    graph: Any, hierarchy: Hierarchy | None, dtype: np.dtype, device: Device
+) -> tuple[Callable[..., Array], int]:
+    """PHAST if there is a hierarchy and else relaxation, and how many sources it takes at once."""
+    n = len(hierarchy.order) if hierarchy else graph.shape[0]
+    # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.
+    share = 2 if hierarchy else 5
+    batches = memory_limit(device) // share // (n * (WARP + 5) * dtype.itemsize)
+    solve = GpuPhast(hierarchy, device) if hierarchy else GpuRelaxation(graph, device)
+    return solve, WARP * max(1, min(batches, _GPU_BATCHES))
 
 
 def _gpu_edges(graph: Any, device: Device) -> tuple[Array, Array, Array]:

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 
-from gpudr._kernels.jit.forms import WARP, select_form
+from gpudr._kernels.jit.forms import select_form
 from gpudr._kernels.paths.all_pairs import eliminate, floyd_warshall, via_sources
 from gpudr._kernels.paths.contraction import Hierarchy, contract
 from gpudr._kernels.paths.dijkstra import Dijkstra
-from gpudr._kernels.paths.gpu import GpuPhast, GpuRelaxation
+from gpudr._kernels.paths.gpu import gpu_solver
 from gpudr._kernels.paths.phast import Phast
 from gpudr._kernels.paths.relaxation import PortableRelaxation, Relaxation, lane_count
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.job import progress
-from gpudr._runtime.memory import block_length, fits, memory_limit
+from gpudr._runtime.memory import block_length, fits
 
-_GPU_BATCHES = 528  # four blocks for each multiprocessor of an H100
 _CONTRACT = 200  # vertices for each unit of mean degree from which a hierarchy repays its cost
 
 
@@ -97,15 +96,8 @@ def engine(plan: Plan, dtype: np.dtype, device: Device) -> Engine:
         return Engine(search.distances, batch, HOST)
     kind = select_form(device, n * n)
     if kind == "gpu":
-        # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.
-        share = 2 if plan.hierarchy else 5
-        batches = memory_limit(device) // share // (n * (WARP + 5) * dtype.itemsize)
-        solve: Any = (
-            GpuPhast(plan.hierarchy, device)
-            if plan.hierarchy
-            else GpuRelaxation(plan.graph, device)
-        )
-        return Engine(solve, WARP * max(1, min(batches, _GPU_BATCHES)), device)
+        solve, batch = gpu_solver(plan.graph, plan.hierarchy, dtype, device)
+        return Engine(solve, batch, device)
     if kind == "cpu":
         solve = Phast(plan.hierarchy) if plan.hierarchy else Relaxation(plan.graph)
         return Engine(solve, lane_count(dtype), device, reuses=not plan.hierarchy)
