@@ -6,6 +6,8 @@ from support import assert_close, cloud, run_python
 
 import gpudr
 from gpudr._algorithms.units import in_units
+from gpudr._kernels.subnormal import cast
+from gpudr._runtime.devices.device import device_of
 from gpudr._runtime.devices.precision import full_precision
 
 
@@ -64,3 +66,13 @@ def test_a_change_of_units_keeps_subnormal_numbers(cupy):
     large = in_units(cupy.asarray(values), 2.0**-130)
     np.testing.assert_array_equal(large.get(), in_units(values, 2.0**-130))
     np.testing.assert_array_equal(in_units(large, 2.0**130).get(), values)
+
+
+def test_casts_agree_with_numpy_to_the_bit(cupy):
+    halves = np.arange(-5, 6) * 2.0**-150
+    values = np.r_[halves, 2.0**-126 - halves, -0.0, 1e-40, -0.1, 3e38, -np.inf].reshape(3, -1).T
+    device = device_of(cupy.zeros(1))
+    single = cast(cupy.asarray(values), np.float32, device)
+    assert single.get().tobytes() == values.astype(np.float32).tobytes()
+    double = cast(single[::2], np.float64, device)
+    assert double.get().tobytes() == values[::2].astype(np.float32).astype(np.float64).tobytes()

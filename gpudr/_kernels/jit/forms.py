@@ -1,9 +1,8 @@
 """One Python function, compiled on first use for the CPU, for the GPU, or run on whole arrays.
 
-A body may call other bodies, and the primitives below, which each target replaces with its own.
+A body may call other bodies, and the `primitives`, which each target replaces with its own.
 """
 
-import math
 import warnings
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -12,23 +11,29 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpudr._kernels.jit.primitives import (  # noqa: F401
+    ROW_BYTES,
+    VECTORS,
+    WARP,
+    add_product,
+    any_less,
+    cuda,
+    differs,
+    fabs,
+    load,
+    load_vectors,
+    maximum,
+    minimum,
+    prefetch,
+    sqrt,
+    store,
+)
 from gpudr._runtime.compiler import numba_compiles
 from gpudr._runtime.devices.device import Device
 
 # Pairs of points from which a compiled loop repays the half second that loading Numba takes.
 FUSED_PAIRS = 750**2
 GPU_KERNELS = True  # off only to measure them against the portable form
-WARP = 32
-ROW_BYTES = 512  # of one vertex's lanes on the CPU: eight AVX-512 registers
-VECTORS = 16  # that the CPU's product takes at a time
-
-cuda: Any = None  # cupyx.jit, inside a GPU kernel
-# These exist on the CPU alone (see `simd`).
-store: Any = None
-prefetch: Any = None
-any_less: Any = None
-load_vectors: Any = None
-add_product: Any = None
 
 
 def select_form(device: Device, pairs: float) -> Literal["portable", "cpu", "gpu"]:
@@ -43,32 +48,6 @@ def readonly(array: np.ndarray) -> np.ndarray:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
-
-
-def sqrt(x: Any) -> Any:
-    return math.sqrt(x)
-
-
-def fabs(x: Any) -> Any:
-    return abs(x)
-
-
-def minimum(a: Any, b: Any) -> Any:
-    return b if b < a else a
-
-
-def maximum(a: Any, b: Any) -> Any:
-    return b if b > a else a
-
-
-def differs(a: Any, b: Any) -> Any:
-    """1 or 0."""
-    return a != b
-
-
-def load(tile: Any, at: Any) -> Any:
-    """One lane on a GPU thread; on the CPU, all the lanes from `at` on (see `simd`)."""
-    return tile[at]
 
 
 class Body:

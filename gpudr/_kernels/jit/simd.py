@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from gpudr._kernels.jit import forms
+from gpudr._kernels.jit import primitives as forms
 
 
 class Lanes(types.Type):
