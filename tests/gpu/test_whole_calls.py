@@ -65,7 +65,7 @@ def test_isomap_by_relaxation(gpu, launched):
 def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
     monkeypatch.setattr(forms, "FUSED_PAIRS", 100**2)
     monkeypatch.setattr(select, "_CONTRACT", 0)
-    monkeypatch.setattr(select, "_GPU_BATCHES", 2)
+    monkeypatch.setattr("gpudr._kernels.paths.gpu._GPU_BATCHES", 2)
     X = roll(108)
     with counters.counting() as counts:
         check_fit(gpu, gpudr.Isomap(n_neighbors=7), X[:105], X[105:])
