@@ -1,26 +1,23 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Literal, Self, cast, get_args
 
 import numpy as np
 
 from gpudr._algorithms.pca import incremental
-from gpudr._algorithms.pca.centering import ShiftedData, device_for
-from gpudr._algorithms.pca.graded import finest
-from gpudr._algorithms.pca.model import PCAModel
+from gpudr._algorithms.pca.model import PCAMap, PCAModel, transform_rows
 from gpudr._algorithms.pca.probabilistic import ProbabilisticPCA
-from gpudr._algorithms.pca.projection import Origin, project
-from gpudr._algorithms.pca.result import PrincipalAxes, kept_components
+from gpudr._algorithms.pca.projection import project
+from gpudr._algorithms.pca.result import NComponents, PrincipalAxes, select_components
 from gpudr._algorithms.pca.solvers import pca_work, principal_axes, summarize
+from gpudr._algorithms.pca.summaries import Summary
 from gpudr._estimators.base import Estimator
 from gpudr._runtime.config import Backend
 from gpudr._runtime.dask.arrays import map_rows, reduce_rows
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import Data, Input, read, read_points
-from gpudr._runtime.job import job
-from gpudr._runtime.memory import require
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
@@ -29,6 +26,9 @@ from gpudr._runtime.parameters import (
     check_real,
     seed_of,
 )
+
+SvdSolver = Literal["auto", "full", "covariance_eigh", "arpack", "randomized"]
+Normalizer = Literal["auto", "QR", "LU", "none"]
 
 
 class PCA(Estimator[PCAModel]):
@@ -90,15 +90,15 @@ class PCA(Estimator[PCAModel]):
 
     def __init__(
         self,
-        n_components: int | float | str | None = None,
+        n_components: NComponents = None,
         *,
         copy: bool = True,
         whiten: bool = False,
-        svd_solver: str = "auto",
+        svd_solver: SvdSolver = "auto",
         tol: float = 0.0,
-        iterated_power: int | str = "auto",
+        iterated_power: int | Literal["auto"] = "auto",
         n_oversamples: int = 10,
-        power_iteration_normalizer: str = "auto",
+        power_iteration_normalizer: Normalizer = "auto",
         random_state: RandomState = None,
         backend: Backend | None = None,
     ) -> None:
@@ -113,33 +113,26 @@ class PCA(Estimator[PCAModel]):
         self.random_state = random_state
         self.backend = backend
 
-    def _needed_axes(self, n: float, d: int) -> int:
-        """Check the parameters, and say how many axes they need."""
+    def _check_parameters(self, n: float, d: int) -> int:
+        """Also say how many axes they need, of data with this shape."""
         check_flag("copy", self.copy)
         check_flag("whiten", self.whiten)
-        solvers = "auto", "full", "covariance_eigh", "arpack", "randomized"
-        check_choice("svd_solver", self.svd_solver, solvers)
+        check_choice("svd_solver", self.svd_solver, get_args(SvdSolver))
         check_real("tol", self.tol)
         if self.iterated_power != "auto":
             check_integer("iterated_power", self.iterated_power, 0)
         check_integer("n_oversamples", self.n_oversamples)
-        normalizers = "auto", "QR", "LU", "none"
+        normalizers = get_args(Normalizer)
         check_choice("power_iteration_normalizer", self.power_iteration_normalizer, normalizers)
-        wanted: Any = self.n_components
+        wanted = self.n_components
         most = int(min(n, d))
         if wanted == "mle" and n < d:
             raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
-        if (
-            isinstance(wanted, Integral)
-            and not isinstance(wanted, bool)
-            and 0 <= int(wanted) <= most
-        ):
+        in_range = isinstance(wanted, Real) and 0 <= float(wanted) <= most
+        if in_range and isinstance(wanted, Integral) and not isinstance(wanted, bool):
             return int(wanted)
-        if (
-            wanted is None
-            or wanted == "mle"
-            or (isinstance(wanted, Real) and 0 < float(wanted) < 1)
-        ):
+        is_share = isinstance(wanted, Real) and 0 < float(wanted) < 1
+        if is_share or wanted is None or wanted == "mle":
             return most
         raise ValueError(
             f"n_components={wanted!r} must be between 0 and min(n_samples, n_features)={most}, "
@@ -148,41 +141,61 @@ class PCA(Estimator[PCAModel]):
 
     @public_call
     def fit(self, X: Data, y: object = None) -> Self:
-        """Find the principal axes of `X`, of shape (n_samples, n_features)."""
+        """Find the principal axes.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            Dense, sparse, memory-mapped or Dask.
+        y : ignored
+
+        Returns
+        -------
+        self : PCA
+        """
         self._fit(X, read_points(X, min_rows=2, lazy=True))
         return self
 
     @public_call
     def fit_transform(self, X: Data, y: object = None) -> Array:
-        """Fit, and return what `transform` would."""
+        """Fit, and return what `transform` would.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            Dense, sparse, memory-mapped or Dask.
+        y : ignored
+
+        Returns
+        -------
+        scores : array of shape (n_samples, n_components)
+        """
         data = read_points(X, min_rows=2, lazy=True)
         fitted = object.__new__(type(self))  # so that an interrupt leaves this one as it was
         fitted.__dict__ = dict(vars(self))
-        scores = fitted._fit(X, data, scoring=True)
+        scores = fitted._fit(X, data, with_scores=True)
         self.__dict__ = fitted.__dict__
         return scores
-
-    def _fit(self, X: Data, data: Input, scoring: bool = False) -> Array | None:
-        if data.lazy:
-            self._add_rows(X, data, None, whole=True)
-            return self._transform(data) if scoring else None
-        k, seed = self._needed_axes(*data.shape), seed_of(self.random_state)
-        with self._job(data, pca_work(data), data.sparse) as device:
-            self._finish(X, data, device, principal_axes(data, k, device, seed))
-            if not scoring:
-                return None
-            with np.errstate(over="ignore"):
-                scores = project(data, *self._linear(self.whiten), device, checked=True)
-                return self._output(data, scores)
 
     @public_call
     def partial_fit(self, X: Data, y: object = None) -> Self:
         """Add rows. The result equals one `fit` on all rows so far, whatever the batches.
 
         Until there are `n_components` rows, there are as many components as rows.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            Dense, sparse, memory-mapped or Dask.
+        y : ignored
+
+        Returns
+        -------
+        self : PCA
         """
         if not hasattr(self, "components_"):
-            self._add_rows(X, read_points(X, lazy=True), None)
+            data = read_points(X, lazy=True)
+            self._fit_summary(X, data, self._summarize(data))
             return self
         data = self._read_new(X, lazy=True)
         if self._model.summary is None:
@@ -191,26 +204,141 @@ class PCA(Estimator[PCAModel]):
                 "cannot be added to it. Use partial_fit for the first rows too."
             )
         names = {key: value for key, value in vars(self).items() if key == "feature_names_in_"}
-        self._add_rows(X, data, incremental.as_summary(self._model.summary), **names)
+        earlier = incremental.as_summary(self._model.summary)
+        self._fit_summary(X, data, self._summarize(data), earlier, **names)
         return self
 
-    def _add_rows(
-        self, X: Data, data: Input, before: Any, whole: bool = False, **names: Any
-    ) -> None:
-        d = data.shape[1]
-        self._needed_axes(np.inf, d)
-        of_rows: Callable[[Input], Any] = partial(summarize, backend=self.backend)
-        added = reduce_rows(data, of_rows, incremental.merge) if data.lazy else of_rows(data)
-        with self._job(data, 10 * d**3) as device:
-            summary: Any = incremental.merge(before, added)
-            if whole:
-                self._needed_axes(summary.n, d)
-            self._finish(X, data, device, incremental.axes_of(summary, device), **names)
+    @public_call
+    def transform(self, X: Data) -> Array:
+        """Project on the principal axes.
 
-    def _finish(
-        self, X: Data, data: Input, device: Device, axes: PrincipalAxes, **names: Any
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            Dense, sparse, memory-mapped or Dask.
+
+        Returns
+        -------
+        scores : array of shape (n_samples, n_components)
+            Those of a Dask array are lazy.
+        """
+        return self._transform(self._read_new(X, lazy=True))
+
+    @public_call
+    def inverse_transform(self, X: Data) -> Array:
+        """The points, in the original space, that have these scores.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_components)
+            Scores, as `transform` returns them.
+
+        Returns
+        -------
+        points : array of shape (n_samples, n_features)
+        """
+        self._check_fitted()
+        scores = read(X)
+        k = self._n_features_out
+        if len(scores.shape) != 2 or scores.shape[1] != k:
+            raise ValueError(
+                f"X must have one column for each of {k} components; got shape {scores.shape}."
+            )
+        scores.check_finite()
+        pca = self._map()
+        with self._job(scores, pca.inverse_work(scores)) as device:
+            return scores.restore(pca.inverse_transform(scores, device))
+
+    def get_covariance(self) -> Array:
+        """The covariance of the probabilistic PCA model.
+
+        Returns
+        -------
+        covariance : array of shape (n_features, n_features)
+        """
+        return self._model_matrix(ProbabilisticPCA.covariance)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`, or its pseudo-inverse if it is singular.
+
+        Returns
+        -------
+        precision : array of shape (n_features, n_features)
+        """
+        return self._model_matrix(ProbabilisticPCA.precision)
+
+    @public_call
+    def score_samples(self, X: Data) -> Array:
+        """The log-likelihood of each row under the probabilistic PCA model.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            Dense or sparse.
+
+        Returns
+        -------
+        log_likelihood : array of shape (n_samples,)
+        """
+        data = self._read_new(X)
+        data.check_finite()
+        pca = self._map()
+        with self._job(data, pca.density_work(data)) as device:
+            return data.restore(pca.gaussian(device).log_density(data))
+
+    def score(self, X: Data, y: object = None) -> float:
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            Dense or sparse.
+        y : ignored
+
+        Returns
+        -------
+        log_likelihood : float
+        """
+        return float(HOST.asarray(self.score_samples(X), np.float64).mean())
+
+    def _fit(self, X: Data, data: Input, with_scores: bool = False) -> Array | None:
+        if data.lazy:
+            summary = self._summarize(data)
+            self._check_parameters(summary.n, data.shape[1])  # the rows are only now counted
+            self._fit_summary(X, data, summary)
+            return self._transform(data) if with_scores else None
+        k = self._check_parameters(*data.shape)
+        seed = seed_of(self.random_state)
+        with self._job(data, pca_work(data), data.sparse) as device:
+            self._commit_axes(X, data, device, principal_axes(data, k, device, seed))
+            if not with_scores:
+                return None
+            with np.errstate(over="ignore"):
+                scores = project(data, *self._map().linear_map(), device, checked=True)
+                return self._output(data, scores)
+
+    def _summarize(self, data: Input) -> Summary:
+        self._check_parameters(np.inf, data.shape[1])
+        of_rows = partial(summarize, backend=self.backend)
+        summary = reduce_rows(data, of_rows, incremental.merge) if data.lazy else of_rows(data)
+        return cast(Summary, summary)  # None is only for an empty chunk
+
+    def _fit_summary(
+        self,
+        X: Data,
+        data: Input,
+        summary: Summary,
+        earlier: Summary | None = None,
+        **names: object,
     ) -> None:
-        kept = kept_components(axes, self.n_components, data.dtype)
+        with self._job(data, incremental.axes_work(data.shape[1])) as device:
+            axes = incremental.axes_of(incremental.merge(earlier, summary) or summary, device)
+            self._commit_axes(X, data, device, axes, **names)
+
+    def _commit_axes(
+        self, X: Data, data: Input, device: Device, axes: PrincipalAxes, **names: object
+    ) -> None:
+        kept = select_components(axes, self.n_components, data.dtype)
         with np.errstate(over="ignore"):
             self._commit(
                 X,
@@ -218,114 +346,40 @@ class PCA(Estimator[PCAModel]):
                 device,
                 PCAModel.of(axes, kept, data.dtype),
                 components_=data.restore(to_host(kept.vectors).T.copy()),
-                explained_variance_=data.restore(kept.deviations**2),
-                explained_variance_ratio_=data.restore(kept.shares),
-                unexplained_variance_ratio_=kept.unexplained_share,
+                explained_variance_=data.restore(kept.variance),
+                explained_variance_ratio_=data.restore(kept.variance_ratio),
+                unexplained_variance_ratio_=kept.unexplained_ratio,
                 singular_values_=data.restore(kept.singular),
-                noise_variance_=data.dtype.type(np.square(kept.noise_deviation)),
+                noise_variance_=data.dtype.type(kept.noise_variance),
                 mean_=data.restore(axes.mean(data.dtype)[0]),
                 n_components_=len(kept.singular),
                 n_samples_=axes.n,
                 **names,
             )
 
-    @public_call
-    def transform(self, X: Data) -> Array:
-        """The scores of `X`. Those of a Dask array are lazy."""
-        return self._transform(self._read_new(X, lazy=True))
+    def _map(self) -> PCAMap:
+        return PCAMap(
+            self.components_,
+            self.mean_,
+            self.singular_values_,
+            self.n_samples_,
+            float(self.noise_variance_),
+            self.whiten,
+            self._model,
+        )
 
     def _transform(self, data: Input) -> Array:
-        scores = partial(_scores, self.backend, *self._linear(self.whiten))
+        transform = partial(transform_rows, *self._map().linear_map(), self.backend)
         if data.lazy:
-            return map_rows(data, scores, self._n_features_out)
-        return self._output(data, scores(data))
-
-    def _linear(self, whiten: bool) -> tuple[Origin, np.ndarray]:
-        """From the public attributes where it can be, so that a flipped component takes effect."""
-        model = self._model
-        if model.graded:
-            origin, W = model.graded.origin, model.graded.W
-        else:
-            origin = Origin(HOST.asarray(self.mean_), model.mean_error, model.column_std)
-            W = _host(self.components_).T
-        if whiten:
-            deviations = self._deviations()
-            W = W / np.where(deviations > 0, deviations, np.inf)
-        return origin, W
+            return map_rows(data, transform, self._n_features_out)
+        return self._output(data, transform(data))
 
     @public_call
-    def inverse_transform(self, X: Data) -> Array:
-        """The points, in the original space, that have the scores `X`."""
+    def _model_matrix(self, matrix: Callable[[ProbabilisticPCA], Array]) -> Array:
         self._check_fitted()
-        data, k = read(X), self.components_.shape[0]
-        if len(data.shape) != 2 or data.shape[1] != k:
-            raise ValueError(
-                f"X must have one column for each of {k} components; got shape {data.shape}."
-            )
-        data.check_finite()
-        W = _host(self.components_)
-        if self.whiten:
-            W = W * self._deviations()[:, None]
-        with self._job(data, data.shape[0] * W.shape[1] * (2 + k / 16)) as device:
-            device = device_for(finest(self._model.column_std), data.dtype, device)
-            Z = ShiftedData(data.values, np.zeros(k), 1.0, data.dtype, device)
-            return data.restore(Z.affine(W, self.mean_))
-
-    def get_covariance(self) -> Array:
-        """The covariance of the probabilistic PCA model, (n_features, n_features)."""
-        return self._square(ProbabilisticPCA.covariance)
-
-    def get_precision(self) -> Array:
-        """The inverse of `get_covariance`, or its pseudo-inverse if it is singular."""
-        return self._square(ProbabilisticPCA.precision)
-
-    @public_call
-    def score_samples(self, X: Data) -> Array:
-        """The log-likelihood of each row under the probabilistic PCA model."""
-        data = self._read_new(X)
-        data.check_finite()
-        with self._job(data, data.shape[0] * data.shape[1] * (10 + self._n_features_out)) as device:
-            origin = self._linear(whiten=False)[0]
-            shift = np.zeros_like(origin.mean) if data.sparse else origin.mean
-            rest = device.asarray((origin.mean - shift) + origin.mean_error)
-            Z = ShiftedData(data.values, shift, 1.0, data.dtype, device)
-            return data.restore(self._gaussian(device).log_density(Z, rest, origin.tail))
-
-    def score(self, X: Data, y: object = None) -> float:
-        """The mean of `score_samples`."""
-        return float(_host(self.score_samples(X)).mean())
-
-    def _deviations(self) -> np.ndarray:
-        if self._model.graded:
-            return self._model.graded.std
-        # From singular values, whose squares could leave float32's range.
-        return _host(self.singular_values_) / np.sqrt(max(self.n_samples_ - 1, 1))
-
-    def _gaussian(self, device: Device) -> ProbabilisticPCA:
-        axes = device.asarray(self._linear(whiten=False)[1])
-        return ProbabilisticPCA(axes, self._deviations(), float(self.noise_variance_), device)
-
-    @public_call
-    def _square(self, matrix: Callable[[ProbabilisticPCA], Array]) -> Array:
-        self._check_fitted()
-        kind, d = self._input, self.n_features_in_
-        with self._job(kind, 0) as device:
-            require(24 * d * d, device, f"A matrix of {d:,} features", "Use score_samples")
-            return kind.restore(matrix(self._gaussian(device)))
+        with self._job(self._input, 0) as device:
+            return self._input.restore(matrix(self._map().gaussian(device)))
 
     @property
     def _n_features_out(self) -> int:
         return self.components_.shape[0]
-
-
-def _host(array: Array) -> np.ndarray:
-    return HOST.asarray(array, np.float64)
-
-
-@public_call
-def _scores(backend: Backend | None, origin: Origin, W: np.ndarray, data: Input) -> Array:
-    k = W.shape[1]
-    with job(
-        backend, data.device, pca_work(data, k), host_bound=data.sparse, dtype=data.dtype
-    ) as device:
-        return data.restore(project(data, origin, W, device))

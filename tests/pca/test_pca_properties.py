@@ -12,8 +12,11 @@ from support import assert_close, assert_same_but_signs, cloud
 
 import gpudr
 from gpudr import PCA, ClassicalMDS
-from gpudr._algorithms.pca.select import Solver, select_solver
+from gpudr._algorithms.pca.result import Solver
+from gpudr._algorithms.pca.routes.select import select_solver
+from gpudr._algorithms.pca.solvers import principal_axes
 from gpudr._runtime.devices.device import HOST, to_host
+from gpudr._runtime.inputs.read import read
 
 # Rows, columns, components, density, memory limit: pairs of rows lie across one threshold.
 ROUTES = [
@@ -48,6 +51,22 @@ ROUTES = [
 )
 def test_the_choice_of_solver(shape, k, nnz, failed, solver):
     assert select_solver(shape, k, nnz, HOST, failed) is solver
+
+
+@pytest.mark.parametrize(("n", "d", "k", "density", "limit", "solver"), ROUTES)
+def test_plain_data_ends_on_the_chosen_route(n, d, k, density, limit, solver):
+    X = cloud(n, d) * (np.random.default_rng(n + d).random((n, d)) < (density or 1))
+    data = read(sp.csr_array(X) if density else X)
+    with gpudr.config_context(memory_limit=limit):
+        assert principal_axes(data, k, HOST, 0).solver is solver
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"), [((60, 5), Solver.JACOBI), ((150, 400), Solver.ELIMINATION)]
+)
+def test_the_routes_of_huge_values(shape, solver):
+    X = with_huge_values(cloud(*shape), "cell", 1e20)
+    assert principal_axes(read(X), 3, HOST, 0).solver is solver
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -267,6 +286,15 @@ def test_large_jobs_keep_to_the_limit_or_are_refused_at_once(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6
+
+
+@pytest.mark.parametrize("make", [PCA, ClassicalMDS])
+def test_scores_may_exceed_the_limit(make):
+    X = cloud(1000, 3)
+    model = make(3, backend="numpy").fit(X)
+    many = np.broadcast_to(X[0], (3_000_000, 3))
+    with gpudr.config_context(memory_limit="40MB"):
+        assert_close(model.transform(many)[-1:], model.transform(X[:1]))
 
 
 def test_a_huge_value_that_there_is_no_room_for_is_named():

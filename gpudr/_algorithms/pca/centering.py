@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels import csr
@@ -15,8 +15,10 @@ from gpudr._kernels.scatter import is_narrow, narrow_scatter
 from gpudr._runtime.blocks import accumulate, map_blocks, slices
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, require_if_large
+from gpudr._tuning import pca as tuning
 
-_FAR = 16  # deviations from the origin, at which float64 products lose 8 bits
+FLOAT64 = np.dtype(np.float64)
+FAR = 16  # standard deviations from the origin, at which float64 products lose 8 bits
 _NEAR_SUBNORMAL = 2.0**-80  # float32 data below this size has digits that are subnormal
 
 
@@ -26,38 +28,41 @@ class ShiftedData:
     def __init__(
         self, X: Array, shift: np.ndarray, unit: float, dtype: np.dtype, device: Device
     ) -> None:
-        self.shift, self.unit, self.dtype, self.device = shift, unit, dtype, device
         self.n, self.d = X.shape
         self.sparse = sp.issparse(X)
-        if self.sparse:
-            if X.dtype != np.float64 or shift.any() or unit != 1:
-                job = f"A shifted float64 copy of {X.nnz:,} entries"
-                require_if_large(32 * X.nnz, HOST, job, "Pass fewer rows at a time")
-            X = X.astype(np.float64, copy=False)
-            if shift.any():
-                X = X - sp.csr_array(np.ones((self.n, 1))) @ sp.csr_array(shift[None, :])
-            X = in_units(X, unit)
-        self.X = X
-        self._subtracted = (
-            device.asarray(shift) if np.count_nonzero(shift) and not self.sparse else None
-        )
+        self.X = _shift_sparse(X, shift, unit) if self.sparse else X
+        self.shift = shift
+        self.unit = unit
+        self.dtype = dtype
+        self.product_dtype = FLOAT64 if self.sparse else dtype
+        self.device = device
+        self._device_shift = device.asarray(shift) if shift.any() and not self.sparse else None
 
-    def block(self, rows: slice, columns: slice = slice(None), dtype: Any = None) -> Array:
-        """Dense on the place, or sparse on the host."""
+    def block(
+        self, rows: slice, columns: slice = slice(None), dtype: DTypeLike | None = None
+    ) -> Array:
+        """Dense on the device, or sparse on the host."""
         if self.sparse:
             block = csr.row_view(self.X, rows)
             return block if columns in (slice(None), slice(0, self.d)) else block[:, columns]
         block = self.device.asarray(self.X[rows, columns], dtype or self.dtype)
-        if self._subtracted is not None:
-            block = block - self._subtracted[columns]
+        if self._device_shift is not None:
+            block = block - self._device_shift[columns]
         return in_units(block, self.unit)
+
+    def dense_rows(self, rows: slice, dtype: DTypeLike) -> Array:
+        block = self.block(rows, dtype=dtype)
+        return self.device.asarray(block.toarray()) if self.sparse else block
 
     def height(self, least: int = 1) -> int:
         """Rows in a block: few enough to stay in cache, but at least `least` if memory allows."""
-        row = 12 * self.X.nnz / self.n + 8 if self.sparse else self.d * self.dtype.itemsize
-        return block_length(
-            self.device, row, int(max(1 << (22 if self.sparse else 20), least * row))
-        )
+        if self.sparse:
+            row_bytes = 12 * self.X.nnz / self.n + 8
+            block_bytes = tuning.SPARSE_BLOCK_BYTES
+        else:
+            row_bytes = self.d * self.dtype.itemsize
+            block_bytes = tuning.DENSE_BLOCK_BYTES
+        return block_length(self.device, row_bytes, int(max(block_bytes, least * row_bytes)))
 
     def times(self, block: Array, V: Array) -> Array:
         if self.sparse:  # sparse products run on the host
@@ -65,14 +70,9 @@ class ShiftedData:
             return self.device.asarray(product)
         return block @ V
 
-    def sums(
-        self, step: Callable[[Array], list[Array]], height: int, dtype: Any = None
-    ) -> list[Array]:
-        """The float64 sums, over row blocks, of the arrays that `step` returns."""
-        blocks = slices(self.n, min(height, longest_sum(dtype or self.dtype, self.device)))
-        return self.total(lambda rows: step(self.block(rows, dtype=dtype)), blocks)
+    def sum_over(self, blocks: list[slice], terms: Callable[[slice], list[Array]]) -> list[Array]:
+        """The float64 sums of the arrays that `terms` returns for each block."""
 
-    def total(self, terms: Callable[[slice], list[Array]], blocks: list[slice]) -> list[Array]:
         def add(totals: list[Array], block: slice) -> None:
             if not totals:
                 totals += [self.device.asarray(term, np.float64) for term in terms(block)]
@@ -80,32 +80,39 @@ class ShiftedData:
             for position, term in enumerate(terms(block)):
                 totals[position] += term
 
-        shares: list[list[Array]] = accumulate(add, blocks, list, self.device, "covariance")
-        return [sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True)]
+        by_thread: list[list[Array]] = accumulate(add, blocks, list, self.device, "covariance")
+        return [sum(totals[1:], totals[0]) for totals in zip(*by_thread, strict=True)]
+
+    def sum_over_rows(
+        self, terms: Callable[[Array], list[Array]], height: int, dtype: DTypeLike | None = None
+    ) -> list[Array]:
+        """The same, where `terms` takes a block of Z's rows."""
+        height = min(height, longest_sum(np.dtype(dtype or self.dtype), self.device))
+        return self.sum_over(
+            slices(self.n, height), lambda rows: terms(self.block(rows, dtype=dtype))
+        )
 
     def scatter(self) -> list[Array]:
         """Z'Z, and the column sums."""
         if self.unit == 1 and is_narrow(self.X, self.device):
             blocks = slices(self.n, 1 << 16)
-            return self.total(lambda rows: narrow_scatter(self.X[rows], self.shift), blocks)
-        height = self.height(min(4 * self.d, 1024))
-        return self.sums(lambda B: [self.times(B.T, B), self.column_sums(B)], height)
+            return self.sum_over(blocks, lambda rows: narrow_scatter(self.X[rows], self.shift))
+        height = self.height(min(tuning.DEPTH_PER_COLUMN * self.d, tuning.SCATTER_ROWS))
+        return self.sum_over_rows(lambda B: [self.times(B.T, B), self.column_sums(B)], height)
 
     @cached_property
     def column_moments(self) -> list[Array]:
         """The sums, and the sums of squares."""
-        if not self.sparse:
-            return self.sums(
-                lambda B: [self.column_sums(B), self.column_sums(B * B)], self.height()
-            )
 
         def moments(B: Array) -> list[Array]:
+            if not self.sparse:
+                return [self.column_sums(B), self.column_sums(B * B)]
             columns = B.indices.astype(np.intp)
             return [
                 self.device.asarray(np.bincount(columns, x, self.d)) for x in (B.data, B.data**2)
             ]
 
-        return self.sums(moments, self.height())
+        return self.sum_over_rows(moments, self.height())
 
     def column_sums(self, block: Array) -> Array:
         # A product, since NumPy sums the columns of a narrow block slowly.
@@ -113,16 +120,20 @@ class ShiftedData:
 
     def affine(self, V: Array, offset: Array) -> Array:
         """Z V + offset, in the data's dtype."""
-        device, dtype, k = self.device, self.dtype, V.shape[1]
-        V, offset = device.asarray(V, dtype), device.asarray(offset, dtype)[None, :]
+        device = self.device
+        k = V.shape[1]
+        V = device.asarray(V, self.dtype)
         V = c_contiguous(V, device) if self.n > k else V
-        height = min(self.height(min(4 * k, 512)), max(512, block_length(device, 8 * k, 1 << 20)))
-        require_result((self.n, k), dtype, device)
-        out = device.empty((self.n, k), dtype)
+        offset = device.asarray(offset, self.dtype)[None, :]
+        height = min(
+            self.height(min(tuning.DEPTH_PER_COLUMN * k, tuning.PROJECTION_ROWS)),
+            max(tuning.PROJECTION_ROWS, block_length(device, 8 * k, tuning.DENSE_BLOCK_BYTES)),
+        )
+        out = device.empty((self.n, k), self.dtype)
 
         def fill(rows: slice) -> None:
             if self.sparse:
-                out[rows, :] = device.asarray(self.times(self.block(rows), V), dtype)
+                out[rows, :] = device.asarray(self.times(self.block(rows), V), self.dtype)
             else:
                 put_product(out, rows, self.block(rows), V, device)
             out[rows, :] += offset
@@ -131,9 +142,40 @@ class ShiftedData:
         return out
 
 
-def require_result(shape: tuple[int, int], dtype: np.dtype, device: Device) -> None:
-    job = f"A result of {shape[0]:,} x {shape[1]:,}"
-    require_if_large(math.prod(shape) * dtype.itemsize, device, job, "Pass fewer rows at a time")
+def shift_data(
+    X: Array, dtype: np.dtype, device: Device, from_all_rows: bool = False
+) -> ShiftedData:
+    """The shift comes from a sample of rows, and so does the unit, unless `from_all_rows`."""
+    n, d = X.shape
+    fewest_rows, most_rows = tuning.SHIFT_SAMPLE_ROWS
+    if sp.issparse(X):
+        Z = ShiftedData(X, np.zeros(d, dtype), unit_for(max_abs(X.data, HOST)), dtype, device)
+        sums, sums_of_squares = map(to_host, Z.column_moments)
+        # A shift fills a column, but one whose mean is so large is nearly full already.
+        far = sums * sums > (1 - FAR**-2) * n * sums_of_squares
+        if not far.any():
+            return Z
+        sample = X[:: max(1, n // most_rows)][:, far].toarray().astype(np.float64)
+        shift = np.zeros(d, dtype)
+        shift[far] = _mean_and_deviation(sample)[0]
+        return ShiftedData(X, shift, Z.unit, dtype, device)
+    count = max(fewest_rows, min(most_rows, tuning.SAMPLE_ENTRIES // d))
+    mean, deviation = _mean_and_deviation(HOST.asarray(X[:: max(1, n // count), :], np.float64))
+    shift = mean.astype(dtype)
+    extent = float(deviation.max())
+    if from_all_rows or extent == 0:
+        extent = _largest_distance(X, shift)
+    unit = unit_for(extent) if math.isfinite(extent) else 1.0
+    shift = drop_small_shift(shift, deviation)
+    return ShiftedData(X, shift, unit, dtype, device_for(extent, dtype, device))
+
+
+def drop_small_shift(shift: np.ndarray, std: np.ndarray, is_sparse: bool = False) -> np.ndarray:
+    """Zeros in place of a shift that saves few digits, which spares a copy."""
+    far = np.abs(shift) > (FAR * std if shift.itemsize == 8 or is_sparse else std)
+    if is_sparse:
+        return shift * far
+    return shift if np.count_nonzero(far) else np.zeros(len(shift), shift.dtype)
 
 
 def device_for(size: float, dtype: np.dtype, device: Device) -> Device:
@@ -141,47 +183,29 @@ def device_for(size: float, dtype: np.dtype, device: Device) -> Device:
     return HOST if dtype == np.float32 and 0 < size < _NEAR_SUBNORMAL else device
 
 
-def shifted(X: Array, dtype: np.dtype, device: Device, careful: bool = False) -> ShiftedData:
-    """Shift and unit come from a sample of rows or, if `careful`, from all of them."""
-    n, d = X.shape
-    if sp.issparse(X):
-        Z = ShiftedData(X, np.zeros(d, dtype), unit_for(max_abs(X.data, HOST)), dtype, device)
-        sums, squares = map(to_host, Z.column_moments)
-        # A shift fills a column, but one whose mean is so large is nearly full already.
-        if not (far := sums * sums > (1 - _FAR**-2) * n * squares).any():
-            return Z
-        shift = np.zeros(d, dtype)
-        shift[far] = _middle(X[:: max(1, n // 64)][:, far].toarray().astype(np.float64))[0]
-        return ShiftedData(X, shift, Z.unit, dtype, device)
-    input_device = device_of(X)
-    middle, spread = _middle(
-        HOST.asarray(X[:: max(1, n // max(8, min(64, (1 << 17) // d))), :], np.float64)
+def _shift_sparse(X: sp.csr_array, shift: np.ndarray, unit: float) -> sp.csr_array:
+    if X.dtype != np.float64 or shift.any() or unit != 1:
+        task = f"A shifted float64 copy of {X.nnz:,} entries"
+        require_if_large(32 * X.nnz, HOST, task, "Pass fewer rows at a time")
+    X = X.astype(np.float64, copy=False)
+    if shift.any():
+        X = X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None, :])
+    return in_units(X, unit)
+
+
+def _largest_distance(X: Array, shift: np.ndarray) -> float:
+    """Of any entry from its column's shift."""
+    device = device_of(X)
+    return max(
+        max_abs(device.asarray(X[rows, :], np.float64) - device.asarray(shift), device)
+        for rows in slices(X.shape[0], block_length(device, 8 * X.shape[1]))
     )
-    shift, extent = middle.astype(dtype), float(spread.max())
-    if careful or extent == 0:
-        blocks = slices(n, block_length(input_device, 8 * d))
-        extent = max(
-            max_abs(
-                input_device.asarray(X[rows, :], np.float64) - input_device.asarray(shift),
-                input_device,
-            )
-            for rows in blocks
-        )
-    unit = unit_for(extent) if math.isfinite(extent) else 1.0
-    return ShiftedData(X, needed(shift, spread), unit, dtype, device_for(extent, dtype, device))
 
 
-def needed(shift: np.ndarray, spread: np.ndarray, is_sparse: bool = False) -> np.ndarray:
-    """Zeros in place of a small shift, which spares a copy."""
-    far = np.abs(shift) > (_FAR * spread if shift.itemsize == 8 or is_sparse else spread)
-    if is_sparse:
-        return shift * far
-    return shift if np.count_nonzero(far) else np.zeros(len(shift), shift.dtype)
-
-
-def _middle(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, exact for a constant column, and the mean distance from it."""
-    steps, weights = sample - sample[0], np.full(len(sample), 1 / len(sample))
-    middle = weights @ steps
-    steps -= middle
-    return sample[0] + middle, weights @ np.abs(steps)
+def _mean_and_deviation(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, exact for a constant column, and the mean absolute deviation."""
+    weights = np.full(len(sample), 1 / len(sample))
+    differences = sample - sample[0]
+    mean_difference = weights @ differences
+    differences -= mean_difference
+    return sample[0] + mean_difference, weights @ np.abs(differences)

@@ -12,38 +12,42 @@ import scipy.sparse as sp
 
 from gpudr._runtime.devices.device import HOST, Array, device_of
 from gpudr._runtime.memory import require_if_large
+from gpudr._tuning import pca as tuning
 
 _CANCELED = 2.0**-42  # a sum below this share of its terms is rounding
 _GAP = 1e4  # between successive magnitudes, above which the larger ones are outliers
-_FILL_RATIO = 1e6  # to the finest column, above which a lone value passes for a fill value
+_FILL_RATIO = 1e6  # to the smallest column, above which a lone value passes for a fill value
 _DWARFS = 1e3  # times the ordinary values' norm
 _WIDEST_RANGE = 1e8  # of columns' sizes that an ordinary SVD resolves to eight digits
-_SAMPLE_ENTRIES = 1 << 17
+_SMALL_QUANTILE = 0.1  # of a column's nonzero values: a gap below it sets no outliers apart
+_LEAKAGE = 16  # a bound on the constant in ordinary² / huge
+ELIMINATION_BYTES = 64  # for each stored entry
 
 
 def ordinary_sizes(deviations: np.ndarray) -> np.ndarray:
     """Each column's largest magnitude but for outliers; zero where that is unknown."""
     ranked = np.sort(np.abs(deviations), axis=0)
     rows = len(ranked)
-    lowest_decile = rows - np.ceil(0.9 * np.count_nonzero(ranked, axis=0))
+    first_candidate = rows - np.ceil((1 - _SMALL_QUANTILE) * np.count_nonzero(ranked, axis=0))
     before_gap = np.ones(ranked.shape, bool)
     before_gap[:-1] = ranked[1:] / _GAP > ranked[:-1]
-    before_gap[:-1] &= np.arange(rows - 1)[:, None] >= lowest_decile
+    before_gap[:-1] &= np.arange(rows - 1)[:, None] >= first_candidate
     sizes = ranked[before_gap.argmax(axis=0), np.arange(ranked.shape[1])]
     # A column with one value besides zero has no gap to show that this value is a fill value.
     one_value = ((ranked == 0) | (ranked == ranked[-1])).all(axis=0)
-    return distrusting(sizes, one_value)
+    return drop_unsure_sizes(sizes, one_value)
 
 
-def distrusting(sizes: np.ndarray, unsure: np.ndarray) -> np.ndarray:
+def drop_unsure_sizes(sizes: np.ndarray, unsure: np.ndarray) -> np.ndarray:
     """Without the huge sizes among the `unsure` ones."""
-    return np.where(unsure & (sizes / _FILL_RATIO > finest(sizes)), 0.0, sizes)
+    return np.where(unsure & (sizes / _FILL_RATIO > smallest_positive(sizes)), 0.0, sizes)
 
 
 def sampled_sizes(X: Array) -> np.ndarray:
     """`ordinary_sizes` of some rows of dense or sparse data."""
     n, d = X.shape
-    count = min(256, max(16, _SAMPLE_ENTRIES // d))
+    fewest_rows, most_rows = tuning.SIZE_SAMPLE_ROWS
+    count = min(most_rows, max(fewest_rows, tuning.SAMPLE_ENTRIES // d))
     columns = np.arange(d)
     if sp.issparse(X):
         filled = np.flatnonzero(np.diff(X.indptr))
@@ -58,12 +62,14 @@ def sampled_sizes(X: Array) -> np.ndarray:
     return sizes
 
 
-def merged_sizes(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    low, high = np.minimum(a, b), np.maximum(a, b)
+def merge_sizes(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The larger of two batches' sizes, unless it is an outlier beside the smaller."""
+    low = np.minimum(a, b)
+    high = np.maximum(a, b)
     return np.where((low > 0) & (high / _GAP > low), low, high)
 
 
-def finest(sizes: np.ndarray) -> float:
+def smallest_positive(sizes: np.ndarray) -> float:
     return float(sizes.min(where=sizes > 0, initial=math.inf))
 
 
@@ -72,20 +78,22 @@ def nearest_to_zero(X: Array) -> np.ndarray:
     return np.clip(0.0, _dense(X.min(axis=0)), _dense(X.max(axis=0)))
 
 
-def is_graded(spread: np.ndarray, sizes: np.ndarray) -> bool:
+def is_graded(column_std: np.ndarray, sizes: np.ndarray) -> bool:
     """Whether columns with these standard deviations have huge outliers, or differ hugely."""
     if not sizes.any():
         return False
-    return has_outliers(spread, sizes) or bool(spread.max() / _WIDEST_RANGE > finest(sizes))
+    return has_outliers(column_std, sizes) or bool(
+        column_std.max() / _WIDEST_RANGE > smallest_positive(sizes)
+    )
 
 
-def has_outliers(spread: np.ndarray, sizes: np.ndarray) -> bool:
-    return bool((spread / _DWARFS > np.maximum(sizes, np.median(sizes[sizes > 0]))).any())
+def has_outliers(column_std: np.ndarray, sizes: np.ndarray) -> bool:
+    return bool((column_std / _DWARFS > np.maximum(sizes, np.median(sizes[sizes > 0]))).any())
 
 
 def ordinary_norm(sizes: np.ndarray, n: int) -> float:
     """Entries above this are worth a pivot of their own."""
-    return _DWARFS * finest(sizes) * math.sqrt(n)
+    return _DWARFS * smallest_positive(sizes) * math.sqrt(n)
 
 
 def split_by_reflections(A: np.ndarray, ordinary: float) -> tuple[np.ndarray, np.ndarray]:
@@ -95,35 +103,43 @@ def split_by_reflections(A: np.ndarray, ordinary: float) -> tuple[np.ndarray, np
     rows from small to large.
     """
     done = 0
-    while done < len(A) and (magnitudes := np.abs(A[done:, 1:])).max() > ordinary:
-        rest = A[done:]
+    while done < len(A):
+        trailing = A[done:]
+        magnitudes = np.abs(trailing[:, 1:])
+        if not magnitudes.max() > ordinary:
+            break
         row, column = _pivot(magnitudes, ordinary)
-        rest[[0, row]] = rest[[row, 0]]
-        v = rest[:, column + 1] / scipy.linalg.norm(rest[:, column + 1])
+        trailing[[0, row]] = trailing[[row, 0]]
+        v = trailing[:, column + 1] / scipy.linalg.norm(trailing[:, column + 1])
         v[0] += math.copysign(1, v[0])
-        update = np.outer(v / abs(v[0]), v @ rest)
-        rest[:] = without_rounding(rest - update, np.abs(update))
-        rest[1:, column + 1] = 0
+        update = np.outer(v / abs(v[0]), v @ trailing)
+        trailing[:] = without_rounding(trailing - update, np.abs(update))
+        trailing[1:, column + 1] = 0
         done += 1
     return A[done:], A[:done][::-1]
 
 
 def split_by_elimination(
-    Z: sp.csr_array, most: int, ordinary: float
+    Z: sp.csr_array, max_pivots: int, ordinary: float
 ) -> tuple[np.ndarray, np.ndarray, sp.csr_array] | None:
     """Z = L U + R by Gaussian elimination, which keeps R sparse. U's rows dwarf all of R.
 
-    None if no such gap follows any of the first `most` pivots.
+    None if no such gap follows any of the first `max_pivots`.
     """
     lower: list[np.ndarray] = []
     upper: list[np.ndarray] = []
     split = None
-    while len(upper) < most and (magnitudes := abs(Z)).max() > ordinary:
+    while len(upper) < max_pivots:
+        magnitudes = abs(Z)
+        if not magnitudes.max() > ordinary:
+            break
         row, column = _pivot(magnitudes, ordinary)
         pivot = Z[row, column]
-        left, right = Z[:, [column]] / pivot, Z[[row]]
-        job = f"Keeping the huge value at row {row}, column {column} apart from the rest"
-        require_if_large(64 * (Z.nnz + left.nnz * right.nnz), HOST, job, "Drop or rescale it")
+        left = Z[:, [column]] / pivot
+        right = Z[[row]]
+        task = f"Keeping the huge value at row {row}, column {column} apart from the rest"
+        size = ELIMINATION_BYTES * (Z.nnz + left.nnz * right.nnz)
+        require_if_large(size, HOST, task, "Drop or rescale it")
         update = left @ right
         Z = Z - update
         Z = Z.multiply(abs(Z) > _CANCELED * abs(update)).tocsr()
@@ -152,11 +168,11 @@ def jacobi_svd(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if info:
         raise np.linalg.LinAlgError("Jacobi's SVD did not converge.")
     singular = scaled * (work[0] / work[1])
-    return singular, _back_substituted(A, singular, V[position])
+    return singular, _back_substitute(A, singular, V[position])
 
 
-def _back_substituted(A: np.ndarray, singular: np.ndarray, V: np.ndarray) -> np.ndarray:
-    """Mend weak axes' tiny weights on huge columns, from their being orthogonal to huge rows.
+def _back_substitute(A: np.ndarray, singular: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """Recompute weak axes' tiny weights on huge columns, from their being orthogonal to huge rows.
 
     The rows of `A` rise in size, and a pivot is the first entry of its column.
     """
@@ -178,7 +194,9 @@ def leakage(singular: np.ndarray, ordinary: float) -> float:
     They cancel to their rounding or, if that is larger, to zero in place of ordinary² / huge.
     """
     huge = singular[singular > _DWARFS * ordinary]
-    return float(np.minimum(_CANCELED * huge, 16 * ordinary * (ordinary / huge)).max(initial=0))
+    return float(
+        np.minimum(_CANCELED * huge, _LEAKAGE * ordinary * (ordinary / huge)).max(initial=0)
+    )
 
 
 def _pivot(magnitudes: Array, ordinary: float) -> tuple[int, int]:

@@ -1,27 +1,30 @@
-"""A summary of rows from which their principal axes follow, and which merges with others."""
+"""A summary of rows from which their principal axes follow, and which merges with others.
+
+The merge is that of Chan, Golub and LeVeque (1979), applied to factors of the scatter matrices.
+"""
 
 import math
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from gpudr._algorithms.pca import graded
-from gpudr._algorithms.pca.result import PrincipalAxes
+from gpudr._algorithms.pca.result import PrincipalAxes, Solver
 from gpudr._algorithms.pca.summaries import FactorSummary, Resumable, Summary
 from gpudr._kernels.array_ops import decompose
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import HOST, Device, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.job import threaded_blas
 from gpudr._runtime.memory import block_length, require_if_large
+from gpudr._tuning import pca as tuning
 
-_LARGEST = 1e304  # leaves room for the norm of many such values
-_FEW_ROWS = 8
+_LARGEST_VALUE = 1e304  # leaves room for the norm of many such values
+_FEW_ROWS = 8  # in a batch, which then says little about the sizes of its columns
 _COPIES = 7  # of a factor, in a merge or an SVD
 
 
-def _reduced(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
+def _compress(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
     """At most d + 1 equivalent rows: the ordinary ones, and the huge ones in rising order."""
     ordinary = graded.ordinary_norm(summary.sizes, summary.n)
     rows, huge = graded.split_by_reflections(summary.rows.copy(), ordinary)
@@ -33,42 +36,53 @@ def _reduced(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
     return rows, huge
 
 
+def axes_work(d: int) -> float:
+    """Operations in `axes_of`."""
+    return tuning.SVD_WORK_PER_CUBE_ENTRY * d**3
+
+
 def axes_of(summary: Summary, device: Device, count: int | None = None) -> PrincipalAxes:
     """All axes or, with a `count`, at least so many."""
-    n, d = summary.n, len(summary.shift)
+    n = summary.n
+    d = len(summary.shift)
     count = min(n, d) if count is None else count
     _require_factor(max(len(summary.rows), count), d)
-    rows, huge = _reduced(summary)
-    factor, means = _centered(np.vstack([rows, huge]), len(rows))
+    rows, huge = _compress(summary)
+    factor, means = _center(np.vstack([rows, huge]), len(rows))
     factor = np.pad(factor, ((0, max(0, count - len(factor))), (0, 0)))
-    spread = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
-    if graded.is_graded(spread, summary.sizes):
+    column_std = np.hypot.reduce(factor, axis=0, initial=0.0) / math.sqrt(n)
+    if graded.is_graded(column_std, summary.sizes):
         singular, V = graded.jacobi_svd(factor)
-        known = np.where(summary.sizes > 0, summary.sizes, graded.finest(summary.sizes))
-        if graded.has_outliers(spread, summary.sizes):
+        known = np.where(summary.sizes > 0, summary.sizes, graded.smallest_positive(summary.sizes))
+        if graded.has_outliers(column_std, summary.sizes):
             singular[singular < graded.leakage(singular, known.min() * math.sqrt(n * d))] = 0
-        spread = np.minimum(spread, known)
+        column_std = np.minimum(column_std, known)
         tail = np.diff(means, axis=0)
-        return PrincipalAxes(n, summary.shift, means[0], spread, singular, V, summary, tail=tail)
+        return PrincipalAxes(
+            Solver.JACOBI, n, summary.shift, means[0], column_std, singular, V, summary, tail=tail
+        )
     with threaded_blas():
         V, singular, _ = decompose("svd", device.asarray(factor).T, device, full_matrices=False)
-    return PrincipalAxes(n, summary.shift, means[-1], spread, to_host(singular), V, summary)
+    return PrincipalAxes(
+        Solver.SVD, n, summary.shift, means[-1], column_std, to_host(singular), V, summary
+    )
 
 
-def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray]:
-    """A factor of the scatter matrix, and the running mean from the first `ordinary` rows on.
+def _center(rows: np.ndarray, n_ordinary: int) -> tuple[np.ndarray, np.ndarray]:
+    """A factor of the scatter matrix, and the running mean from the first `n_ordinary` rows on.
 
     Helmert's contrasts compare each row with those before it only, so the huge ones come last.
     Overwrites `rows`.
     """
     counted = rows[:, 0] ** 2 > 0
-    ones, values = rows[counted, :1], rows[counted, 1:]
+    ones = rows[counted, :1]
+    values = rows[counted, 1:]
     weights = np.cumsum(ones * ones, axis=0)
     sums = np.cumsum(ones * values, axis=0)
     roots = np.sqrt(weights)
     contrasts = (roots[:-1] * values[1:] - ones[1:] / roots[:-1] * sums[:-1]) / roots[1:]
     # The ordinary rows may together weigh less than one row of the data.
-    last = max(np.count_nonzero(counted[:ordinary]) - 1, np.count_nonzero(weights < 0.5))
+    last = max(np.count_nonzero(counted[:n_ordinary]) - 1, np.count_nonzero(weights < 0.5))
     first, *others = np.flatnonzero(counted)
     factor = rows[:, 1:]
     factor[others] = contrasts
@@ -77,13 +91,15 @@ def _centered(rows: np.ndarray, ordinary: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _require_factor(rows: int, d: int) -> None:
-    job = f"A summary of {rows:,} rows of {d:,} features, from which all axes follow,"
-    require_if_large(8 * _COPIES * rows * d, HOST, job, "Use fit on all rows, for a few components")
+    task = f"A summary of {rows:,} rows of {d:,} features, from which all axes follow,"
+    require_if_large(
+        8 * _COPIES * rows * d, HOST, task, "Use fit on all rows, for a few components"
+    )
 
 
-def check_range(data: Input, X: Any, first_row: int = 0) -> None:
+def check_range(data: Input, X: Array, first_row: int = 0) -> None:
     """Name a value, among these rows of the data, whose variance would have no finite root."""
-    if max(X.max(), -X.min()) > _LARGEST:
+    if max(X.max(), -X.min()) > _LARGEST_VALUE:
         row, column = divmod(int(abs(X).argmax()), X.shape[1])
         raise ValueError(
             f"{data.name} has a value too large for PCA, {X[row, column]:.3g}, at "
@@ -91,13 +107,13 @@ def check_range(data: Input, X: Any, first_row: int = 0) -> None:
         )
 
 
-def of_rows(data: Input) -> Summary:
+def summarize_rows(data: Input) -> Summary:
     """The summary of finite data, block by block."""
     n, d = data.shape
     height = max(d, block_length(HOST, 8 * d))
     _require_factor(min(n, height + d), d)
 
-    def of_block(rows: slice) -> Summary:
+    def summarize_block(rows: slice) -> Summary:
         X = data.values[rows, :]
         X = HOST.asarray(X.toarray() if data.sparse else X, np.float64)
         check_range(data, X, rows.start)
@@ -105,27 +121,28 @@ def of_rows(data: Input) -> Summary:
         block = np.c_[np.ones(len(X)), X - shift]
         return Summary(len(X), shift, block, graded.ordinary_sizes(block[:, 1:]))
 
-    return reduce(_merged, map(of_block, slices(n, height)))
+    return reduce(_merge_pair, map(summarize_block, slices(n, height)))
 
 
 def merge(a: Summary | None, b: Summary | None) -> Summary | None:
-    return _merged(a, b) if a and b else a or b
+    return _merge_pair(a, b) if a and b else a or b
 
 
-def _merged(a: Summary, b: Summary) -> Summary:
+def _merge_pair(a: Summary, b: Summary) -> Summary:
     _require_factor(len(a.rows) + len(b.rows), len(a.shift))
     shift = np.where(np.abs(a.shift) <= np.abs(b.shift), a.shift, b.shift)
     rows = np.vstack([s.rows + s.rows[:, :1] * np.r_[0, s.shift - shift] for s in (a, b)])
     # A column with few values in a batch may show its size only in the step between batches.
     unsure = (a.sizes == 0) | (b.sizes == 0) | (min(a.n, b.n) < _FEW_ROWS)
     step = np.abs(a.shift - b.shift) * unsure
-    sizes = reduce(graded.merged_sizes, (a.sizes, b.sizes, step))
-    sizes = graded.distrusting(sizes, unsure)
+    sizes = reduce(graded.merge_sizes, (a.sizes, b.sizes, step))
+    sizes = graded.drop_unsure_sizes(sizes, unsure)
     whole = Summary(a.n + b.n, shift, rows, sizes)
-    return Summary(whole.n, shift, np.vstack(_reduced(whole)), sizes)
+    return Summary(whole.n, shift, np.vstack(_compress(whole)), sizes)
 
 
 def as_summary(state: Resumable) -> Summary:
+    """The form that merges."""
     if isinstance(state, Summary):
         return state
     if isinstance(state, FactorSummary):

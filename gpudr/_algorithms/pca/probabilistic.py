@@ -1,4 +1,4 @@
-"""Probabilistic PCA (Tipping and Bishop): a Gaussian with one variance off the principal axes."""
+"""Probabilistic PCA (Tipping and Bishop 1999): a Gaussian with one variance off the axes."""
 
 import math
 from dataclasses import dataclass
@@ -7,69 +7,84 @@ import numpy as np
 
 from gpudr._algorithms.pca.centering import ShiftedData
 from gpudr._algorithms.pca.graded import without_rounding
+from gpudr._algorithms.pca.projection import Origin
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import Array, Device
-from gpudr._runtime.memory import block_length
+from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.memory import block_length, require
+from gpudr._tuning import pca as tuning
+
+# A point lies on a subspace if its distance is within so many roundings of the model's size, or
+# its squared distance within this share of its own squared norm.
+_ROUNDINGS_OFF_SUBSPACE = 2000
+_SHARE_OFF_SUBSPACE = 1e-12
 
 
-@dataclass
+@dataclass(frozen=True)
 class ProbabilisticPCA:
     """A variance of zero confines it to a subspace, on which precision and density are taken."""
 
+    origin: Origin
     axes: Array  # (d, k), float64
-    deviations: np.ndarray
-    noise: float
+    std: np.ndarray
+    noise_variance: float
     device: Device
 
-    def _matrix(self, along: np.ndarray, elsewhere: float) -> Array:
-        (d, k), device = self.axes.shape, self.device
-        elsewhere = elsewhere if k < d else 0.0
-        return (
-            self.axes * device.asarray(along - elsewhere)
-        ) @ self.axes.T + elsewhere * device.eye(d)
-
     def covariance(self) -> Array:
-        return self._matrix(self.deviations**2, self.noise)
+        return self._matrix(self.std**2, self.noise_variance)
 
     def precision(self) -> Array:
-        return self._matrix(_inverse(self.deviations) ** 2, float(_inverse(np.array(self.noise))))
+        return self._matrix(_inverse(self.std) ** 2, float(_inverse(np.array(self.noise_variance))))
 
-    def log_density(self, Z: ShiftedData, rest: Array, tail: np.ndarray | None) -> Array:
-        """The mean is ``Z.shift + rest + sum(tail)``, as in `Axes`."""
-        device, xp, (d, k) = self.device, self.device.xp, self.axes.shape
-        deviations = np.r_[self.deviations, np.full(d - k, math.sqrt(self.noise))]
-        constant = 2 * float(np.log(math.sqrt(2 * math.pi) * deviations[deviations > 0]).sum())
-        inverse = device.asarray(_inverse(self.deviations))
-        null = device.asarray(self.deviations == 0, np.float64)
-        # What rounding may leave of a point's distance from the subspace.
-        slack = 2000 * float(np.finfo(Z.dtype).eps) * math.hypot(*deviations, *Z.shift)
-
-        def split(X: Array) -> tuple[Array, Array]:
-            """Scores, and the part off the axes."""
-            scores = X @ self.axes
-            if tail is None:
-                return scores, X - scores @ self.axes.T
-            scores = without_rounding(scores, xp.abs(X) @ xp.abs(self.axes))
-            return scores, without_rounding(X - scores @ self.axes.T, xp.abs(X))
+    def log_density(self, data: Input) -> Array:
+        device = self.device
+        xp = device.xp
+        d, k = self.axes.shape
+        origin = self.origin
+        noise = self.noise_variance
+        shift = np.zeros_like(origin.mean) if data.sparse else origin.mean
+        shifted_mean = device.asarray((origin.mean - shift) + origin.mean_error)
+        Z = ShiftedData(data.values, shift, 1.0, data.dtype, device)
+        all_std = np.r_[self.std, np.full(d - k, math.sqrt(noise))]
+        constant = 2 * float(np.log(math.sqrt(2 * math.pi) * all_std[all_std > 0]).sum())
+        inverse_std = device.asarray(_inverse(self.std))
+        is_null = device.asarray(self.std == 0, np.float64)
+        slack = _ROUNDINGS_OFF_SUBSPACE * float(np.finfo(Z.dtype).eps)
+        slack *= math.hypot(*all_std, *shift)
 
         def block(rows: slice) -> Array:
-            X = Z.block(rows, dtype=np.float64)
-            X = (device.asarray(X.toarray()) if Z.sparse else X) - rest
-            scores, off = split(X)
-            if tail is not None:
-                tail_scores, tail_off = split(device.asarray(tail))
-                scores = scores - xp.sum(tail_scores, axis=0)
-                off = off - xp.sum(tail_off, axis=0)
-            off = xp.vecdot(off, off)
-            squares = xp.sum((scores * inverse) ** 2, axis=1)
-            density = -(constant + squares + (off / self.noise if self.noise else 0)) / 2
-            outside = xp.sum((scores * null) ** 2, axis=1) + (0 if self.noise else off)
-            return xp.where(outside > slack * slack + 1e-12 * xp.vecdot(X, X), -math.inf, density)
+            X = Z.dense_rows(rows, np.float64) - shifted_mean
+            scores, residuals = self._scores_and_residuals(X)
+            if origin.tail is not None:
+                tail = self._scores_and_residuals(device.asarray(origin.tail))
+                scores = scores - xp.sum(tail[0], axis=0)
+                residuals = residuals - xp.sum(tail[1], axis=0)
+            off_axes = xp.vecdot(residuals, residuals)
+            mahalanobis = xp.sum((scores * inverse_std) ** 2, axis=1)
+            density = -(constant + mahalanobis + (off_axes / noise if noise else 0)) / 2
+            off_subspace = xp.sum((scores * is_null) ** 2, axis=1) + (0 if noise else off_axes)
+            allowed = slack * slack + _SHARE_OFF_SUBSPACE * xp.vecdot(X, X)
+            return xp.where(off_subspace > allowed, -math.inf, density)
 
+        height = block_length(device, 8 * d, tuning.DENSE_BLOCK_BYTES)
         with np.errstate(over="ignore"):
-            return stack_blocks(
-                block, (Z.n,), Z.dtype, block_length(device, 8 * d, 1 << 20), device, "score"
-            )
+            return stack_blocks(block, (Z.n,), Z.dtype, height, device, "score")
+
+    def _scores_and_residuals(self, X: Array) -> tuple[Array, Array]:
+        scores = X @ self.axes
+        if self.origin.tail is None:
+            return scores, X - scores @ self.axes.T
+        xp = self.device.xp
+        scores = without_rounding(scores, xp.abs(X) @ xp.abs(self.axes))
+        return scores, without_rounding(X - scores @ self.axes.T, xp.abs(X))
+
+    def _matrix(self, along_axes: np.ndarray, elsewhere: float) -> Array:
+        """The symmetric matrix with these eigenvalues."""
+        d, k = self.axes.shape
+        require(24 * d * d, self.device, f"A matrix of {d:,} features", "Use score_samples")
+        elsewhere = elsewhere if k < d else 0.0
+        scaled_axes = self.axes * self.device.asarray(along_axes - elsewhere)
+        return scaled_axes @ self.axes.T + elsewhere * self.device.eye(d)
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from numbers import Integral
+from typing import Literal
 
 import numpy as np
 from scipy.linalg import norm
@@ -13,90 +15,126 @@ from gpudr._algorithms.pca.summaries import Resumable
 from gpudr._runtime.devices.device import Array, device_of, to_host
 
 EPS = float(np.finfo(np.float64).eps)
+# Roundings, of a column's standard deviation, that the data may hold and that our arithmetic adds.
+_DATA_ROUNDINGS = 8
+_OWN_ROUNDINGS = 16
+
+NComponents = int | float | Literal["mle"] | None
 
 
-@dataclass
+class Solver(Enum):
+    COVARIANCE = auto()
+    GRAM = auto()
+    SVD = auto()
+    LANCZOS = auto()
+    KRYLOV = auto()
+    # These two keep huge values apart from the rest.
+    JACOBI = auto()
+    ELIMINATION = auto()
+
+
+@dataclass(frozen=True)
 class PrincipalAxes:
-    """The mean is ``shift + rest``, plus the rows of `tail`: the parts of any huge values.
+    """The mean is ``shift + shifted_mean``, plus the rows of `tail`: the terms of any huge values.
 
     Sizes are kept as norms, since one range of floats cannot hold the squares of such data.
     """
 
+    solver: Solver
     n: int
     shift: np.ndarray
-    rest: np.ndarray
-    spread: np.ndarray  # each column's standard deviation, without its huge outliers
+    shifted_mean: np.ndarray
+    column_std: np.ndarray  # without a column's huge outliers
     singular: np.ndarray  # falling
     vectors: Array  # (d, len(singular)), float64
-    state: Resumable | None  # from which more rows can follow
-    beyond: float = 0.0  # the norm of the data outside these axes
+    summary: Resumable | None  # from which more rows can follow
+    residual_norm: float = 0.0  # of the data outside these axes
     tail: np.ndarray | None = None
 
     @property
     def total(self) -> float:
         """The norm of the centered data."""
-        return math.hypot(norm(self.singular), self.beyond)
+        return math.hypot(norm(self.singular), self.residual_norm)
 
     def mean(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """The mean in `dtype`, and what that leaves out."""
-        rest = self.rest if self.tail is None else self.rest + self.tail.sum(axis=0)
-        mean = (self.shift + rest).astype(dtype, copy=False)
-        return mean, np.subtract(self.shift, mean, dtype=np.float64) + rest
+        offset = self.shifted_mean
+        if self.tail is not None:
+            offset = offset + self.tail.sum(axis=0)
+        mean = (self.shift + offset).astype(dtype, copy=False)
+        return mean, np.subtract(self.shift, mean, dtype=np.float64) + offset
 
     def cleaned(self, k: int, dtype: np.dtype) -> tuple[np.ndarray, Array]:
         """All singular values, zero where they are the data's rounding, and `k` oriented axes."""
-        singular, vectors = self.singular, self.vectors
-        device, eps = device_of(vectors), float(np.finfo(dtype).eps)
-        origin = (self.shift + self.rest) * (self.spread > 0)
-        rounding = math.sqrt(self.n) * np.hypot(8 * eps * self.spread, eps / 2 * origin)
-        # Our own rounding reaches every axis, unless the huge values were kept apart.
-        arithmetic = 16 * EPS * math.sqrt(self.n) * np.hypot(self.spread, self.rest)
-        floor = norm(arithmetic) if self.tail is None else 0.0
-        rounding = rounding if self.tail is None else np.hypot(rounding, arithmetic)
-        if singular[-1] <= norm(rounding) + floor:
-            with np.errstate(all="ignore"):
-                shares = device.asarray(rounding)[:, None] * vectors / device.asarray(singular)
-                noise = to_host(device.xp.sum(shares * shares, axis=0)) + (floor / singular) ** 2
-            singular = np.where(noise < 1, singular, 0.0)
+        vectors = self.vectors
+        device = device_of(vectors)
+        singular = self._singular_above_rounding(dtype)
         if np.count_nonzero(singular[1:] > singular[:-1]):
             order = np.argsort(-singular, kind="stable")
-            singular, vectors = singular[order], device.take(vectors, order, axis=1)
+            singular = singular[order]
+            vectors = device.take(vectors, order, axis=1)
         return singular, orient_axes(vectors, singular, k, 0.0, dtype, device)
 
+    def _singular_above_rounding(self, dtype: np.dtype) -> np.ndarray:
+        """An axis is null if the rounding of its own columns could account for it."""
+        eps = float(np.finfo(dtype).eps)
+        root_n = math.sqrt(self.n)
+        mean = (self.shift + self.shifted_mean) * (self.column_std > 0)
+        by_column = root_n * np.hypot(_DATA_ROUNDINGS * eps * self.column_std, eps / 2 * mean)
+        own = _OWN_ROUNDINGS * EPS * root_n * np.hypot(self.column_std, self.shifted_mean)
+        # Our own rounding reaches every axis, unless the huge values were kept apart.
+        everywhere = 0.0
+        if self.tail is None:
+            everywhere = norm(own)
+        else:
+            by_column = np.hypot(by_column, own)
+        if self.singular[-1] > norm(by_column) + everywhere:
+            return self.singular
+        device = device_of(self.vectors)
+        with np.errstate(all="ignore"):
+            terms = (
+                device.asarray(by_column)[:, None] * self.vectors / device.asarray(self.singular)
+            )
+            noise_ratio = to_host(device.xp.sum(terms * terms, axis=0))
+            noise_ratio = noise_ratio + (everywhere / self.singular) ** 2
+        return np.where(noise_ratio < 1, self.singular, 0.0)
 
-@dataclass
+
+@dataclass(frozen=True)
 class Components:
     """The axes that PCA keeps, with their variances."""
 
     vectors: Array
     singular: np.ndarray
-    deviations: np.ndarray
-    shares: np.ndarray
-    unexplained_share: float
-    noise_deviation: float
+    std: np.ndarray
+    variance: np.ndarray
+    variance_ratio: np.ndarray
+    unexplained_ratio: float
+    noise_variance: float
 
 
-def kept_components(
-    axes: PrincipalAxes, wanted: int | float | str | None, dtype: np.dtype
-) -> Components:
+def select_components(axes: PrincipalAxes, wanted: NComponents, dtype: np.dtype) -> Components:
     """`wanted` is a count, a share of the variance, "mle" or None."""
-    most = min(axes.n, len(axes.rest))
+    most = min(axes.n, len(axes.shift))
     count = min(int(wanted), most) if isinstance(wanted, Integral) else most
     singular, vectors = axes.cleaned(count, dtype)
-    total = math.hypot(norm(singular), axes.beyond) or 1.0
-    shares = (singular / total) ** 2
+    total = math.hypot(norm(singular), axes.residual_norm) or 1.0
+    variance_ratio = (singular / total) ** 2
     if wanted == "mle":
         count = most_likely_rank(singular, axes.n)
     elif wanted is not None and not isinstance(wanted, Integral):
-        short = int(np.searchsorted(np.cumsum(shares), float(wanted), side="right"))
-        count = max(1, min(short + 1, int(np.count_nonzero(singular))))
-    left = math.hypot(norm(singular[count:]), axes.beyond)
-    root = math.sqrt(max(axes.n - 1, 1))
-    return Components(
-        vectors[:, :count],
-        singular[:count],
-        singular[:count] / root,
-        shares[:count],
-        unexplained_share=(left / total) ** 2,
-        noise_deviation=left / root / math.sqrt(max(most - count, 1)),
-    )
+        too_few = int(np.searchsorted(np.cumsum(variance_ratio), float(wanted), side="right"))
+        count = max(1, min(too_few + 1, int(np.count_nonzero(singular))))
+    residual_norm = math.hypot(norm(singular[count:]), axes.residual_norm)
+    root_n = math.sqrt(max(axes.n - 1, 1))
+    std = singular[:count] / root_n
+    with np.errstate(over="ignore"):
+        return Components(
+            vectors[:, :count],
+            singular[:count],
+            std,
+            std**2,
+            variance_ratio[:count],
+            unexplained_ratio=(residual_norm / total) ** 2,
+            noise_variance=np.square(residual_norm / root_n / math.sqrt(max(most - count, 1))),
+        )

@@ -1,0 +1,1 @@
+"""The ways to find principal axes, one in each module. `select` chooses among them."""
