@@ -10,10 +10,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, to_host
 from gpudr._runtime.job import threaded_blas
 from gpudr._runtime.threads import blas_threads
+from gpudr._tuning import eigen as tuning
 
 # cuSOLVER counts its workspace, about three times the matrix, in 32 bits. Its `eigh` has been
 # reported to fail from 25,000 rows.
 CUSOLVER_ENTRIES = 20_000**2
+
+# Terms that a product may add. The host's BLAS adds in short runs; cuBLAS need not.
+_LONGEST_SUM = 1 << 16
+_LONGEST_GPU_FLOAT32_SUM = 1 << 12
 
 
 def decompose(
@@ -32,10 +37,11 @@ def decompose(
 def largest_eigenpairs(A: Array, count: int, device: Device) -> tuple[Array, Array]:
     """At least the `count` largest eigenvalues of a symmetric matrix, falling, with vectors."""
     n = A.shape[0]
-    with threaded_blas() if n >= 800 else nullcontext():
-        if device.is_host and 7 * count < n:
+    is_large = n >= tuning.THREADED_EIGH_ROWS
+    with threaded_blas() if is_large else nullcontext():
+        if device.is_host and tuning.SUBSET_ROWS_PER_PAIR * count < n:
             # SciPy has a BLAS of its own, whose threads would wait for NumPy's to stop spinning.
-            with blas_threads(1) if 64 < n < 800 else nullcontext():
+            with blas_threads(1) if n > tuning.SERIAL_EIGH_ROWS and not is_large else nullcontext():
                 last = n - count, n - 1
                 values, vectors = scipy.linalg.eigh(A, subset_by_index=last, check_finite=False)
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.
@@ -60,15 +66,14 @@ def lies_by_column(A: Array, device: Device) -> bool:
 
 def extremes(A: Array, device: Device) -> tuple[float, float]:
     """The least and the greatest entry; NaN if there is one."""
-    xp, low, top = device.xp, A, A
+    xp = device.xp
     if device.is_gpu and A.ndim > 1:  # CuPy reduces a whole strided view on one multiprocessor
-        low, top = xp.min(A, axis=-1), xp.max(A, axis=-1)
-    return float(xp.min(low)), float(xp.max(top))
+        return float(xp.min(xp.min(A, axis=-1))), float(xp.max(xp.max(A, axis=-1)))
+    return float(xp.min(A)), float(xp.max(A))
 
 
 def longest_sum(dtype: np.dtype, device: Device) -> int:
-    """Terms that a product may add. The host's BLAS adds in short runs; cuBLAS need not."""
-    return 1 << 12 if device.is_gpu and dtype == np.float32 else 1 << 16
+    return _LONGEST_GPU_FLOAT32_SUM if device.is_gpu and dtype == np.float32 else _LONGEST_SUM
 
 
 def windows(values: Array, starts: Array, length: int, device: Device) -> Array:
@@ -81,7 +86,7 @@ def windows(values: Array, starts: Array, length: int, device: Device) -> Array:
 
 def smallest_first(values: Array, count: int, device: Device) -> Array:
     """The columns of each row's `count` smallest values, in rising order of those."""
-    if not device.is_host or 8 * count > values.shape[1]:
+    if not device.is_host or tuning.PARTITION_COLUMNS * count > values.shape[1]:
         return device.xp.argsort(values, axis=1, stable=False)[:, :count]
     best = np.argpartition(values, count, axis=1)[:, :count]
     return np.take_along_axis(best, np.take_along_axis(values, best, 1).argsort(), 1)

@@ -4,7 +4,6 @@ from typing import Protocol
 
 import numpy as np
 
-from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.jit.forms import (
     VECTORS,
     Body,
@@ -20,8 +19,10 @@ from gpudr._kernels.jit.forms import (
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Array, Device, dtype_of
 from gpudr._runtime.memory import block_length
+from gpudr._tuning import eigen as tuning
 
 _COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
+_LONGEST_SUM = 8192  # terms that are added in the panel's own precision
 
 
 class EntrywiseMap(Protocol):
@@ -53,29 +54,40 @@ def multiply_panel(
 ) -> None:
     """Add to `out` what these rows, and their mirror image, give. `V` and `out` are float64."""
     if select_form(device, V.shape[0] ** 2) == "cpu":
-        kernel = _multiply_cpu.specialized(mapped=entrywise.function)
-        # Both images are summed alike, so the kernel takes whichever lies along memory.
-        by_column = panel.flags.f_contiguous and not panel.flags.c_contiguous
-        matrix = readonly(panel.T if by_column else panel)
-        for part, weight in ((slice(0, rows.start), 1.0), (rows, 0.5)):
-            tile = (part.start, part.stop, 0, 0, rows.stop - rows.start, rows.start)
-            tile = tile if by_column else tile[3:] + tile[:3]
-            kernel(matrix, *tile, entrywise.parameter, weight, V.ravel(), out.ravel(), V.shape[1])
-        return
+        _multiply_on_cpu(panel, rows, V, out, entrywise)
+    else:
+        _multiply_portable(panel, rows, V, out, entrywise, device)
+
+
+def _multiply_portable(
+    panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap, device: Device
+) -> None:
     dtype = dtype_of(panel)
-    mine = device.asarray(V[rows, :], dtype)
-    width = block_length(device, (rows.stop - rows.start) * dtype.itemsize, 1 << 19)
-    # At most so many terms are summed in the panel's own precision.
-    for columns in (*slices(rows.start, min(max(width, 128), 8192)), rows):
-        tile = panel[:, columns]
-        # CuPy writes by rows, and would read a tile that lies by columns against the grain.
-        if by_column := lies_by_column(tile, device):
-            tile = tile.T
-        S = entrywise.function.on(device.xp)(tile, entrywise.parameter)
-        S = S.T if by_column else S
+    function = entrywise.function.on(device.xp)
+    row_vectors = device.asarray(V[rows, :], dtype)
+    width = block_length(device, panel.shape[0] * dtype.itemsize, tuning.PRODUCT_TILE_BYTES)
+    width = min(max(width, tuning.PRODUCT_TILE_COLUMNS), _LONGEST_SUM)
+    for columns in (*slices(rows.start, width), rows):
+        S = function(panel[:, columns], entrywise.parameter)
         out[rows, :] += S @ device.asarray(V[columns, :], dtype)
         if columns != rows:
-            out[columns, :] += S.T @ mine
+            out[columns, :] += S.T @ row_vectors
+
+
+def _multiply_on_cpu(
+    panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap
+) -> None:
+    kernel = _multiply_cpu.specialized(mapped=entrywise.function)
+    # A tile and its mirror image are summed alike, so the kernel takes whichever lies along memory.
+    by_column = panel.flags.f_contiguous and not panel.flags.c_contiguous
+    matrix = readonly(panel.T if by_column else panel)
+    # A span is a start and a stop in the matrix, and the point that its position 0 stands for.
+    row_span = 0, rows.stop - rows.start, rows.start
+    # The square on the diagonal holds each of its pairs twice.
+    for columns, weight in ((slice(0, rows.start), 1.0), (rows, 0.5)):
+        column_span = columns.start, columns.stop, 0
+        spans = column_span + row_span if by_column else row_span + column_span
+        kernel(matrix, *spans, entrywise.parameter, weight, V.ravel(), out.ravel(), V.shape[1])
 
 
 @cpu_kernel()
@@ -96,11 +108,13 @@ def _multiply_cpu(
     """Four rows at a time, whose vectors and sums stay in registers."""
     S = np.empty((4, _COLUMNS))
     for start in range(left, right, _COLUMNS):
-        lo, count = np.uint64(start), np.uint64(min(_COLUMNS, right - start))
+        lo = np.uint64(start)  # unsigned, which spares the test for negative indices
+        count = np.uint64(min(_COLUMNS, right - start))
         for i in range(top, bottom, 4):
             # Rows past the end repeat the last, with weight zero.
             for r in range(4):
-                row, factor = min(i + r, bottom - 1), weight * (i + r < bottom)
+                row = min(i + r, bottom - 1)
+                factor = weight * (i + r < bottom)
                 for j in range(count):
                     S[r, j] = factor * mapped(np.float64(matrix[row, lo + j]), parameter)
             for group in range(0, width, VECTORS):
@@ -110,7 +124,7 @@ def _multiply_cpu(
                 d = (row_offset + min(i + 3, bottom - 1)) * width + group
                 va, vb = load_vectors(V, a), load_vectors(V, b)
                 vc, vd = load_vectors(V, c), load_vectors(V, d)
-                ya = yb = yc = yd = add_product(va, va, -1.0)
+                ya = yb = yc = yd = add_product(va, va, -1.0)  # zeros
                 at = (column_offset + start) * width + group
                 for j in range(count):
                     # The next four rows arrive from memory while these are multiplied.

@@ -1,33 +1,45 @@
-"""The operator B = -J D² J / 2, where J centres."""
+"""The operator B = -J D² J / 2 of classical scaling (Torgerson 1958), where J centres."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.eigen.block_krylov import block_krylov, bytes_needed
-from gpudr._algorithms.eigen.dense import Eigenpairs, dense_eigenpairs, prefers_dense
+from gpudr._algorithms.eigen.block_krylov import (
+    KrylovSpace,
+    bytes_needed,
+    grow_until_settled,
+    orthonormal_rows,
+)
+from gpudr._algorithms.eigen.dense import DENSE_BYTES, Eigenpairs, dense_eigenpairs, prefers_dense
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import in_units, unit_for
-from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.jit.forms import Body
 from gpudr._kernels.panel_product import multiply_panel, padded_width, squared
-from gpudr._runtime.devices.device import Array, device_of, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.memory import require, require_if_large
+from gpudr._tuning import eigen as tuning
 
 _USE_LESS = "Use fewer components, fewer points or n_landmarks"
+_FLOAT32_RESOLVES = 1e-3  # of the largest eigenvalue
+_FEW_DIGITS = 1e3  # times its noise, under which an eigenvalue is found again in float64
+_GUESS_NOISE = 0.01  # the norm of the random vector that is added to a guess
 
 
 @dataclass(frozen=True)
 class Squares:
-    """How a distance d becomes a corrected square: d (d + 2 shift) + lift, all in `unit`s."""
+    """How a distance d becomes a corrected square: d (d + 2 shift) + lift, all in `unit`s.
+
+    Cailliez's constant c is a `shift` of c and a `lift` of c². Lingoes's is a `lift` of 2c.
+    """
 
     unit: float = 1.0
     shift: float = 0.0
-    lift: float = 0.0  # only between different points
+    lift: float = 0.0  # the constant term, which only different points have
 
     @property
     def function(self) -> Body:
@@ -37,107 +49,182 @@ class Squares:
     def parameter(self) -> float:
         return self.shift
 
-    def unlifted(self, block: Array) -> Array:
-        return squared.function(in_units(block, self.unit), self.shift)
+    def without_constant(self, distances: Array) -> Array:
+        return squared.function(in_units(distances, self.unit), self.shift)
 
 
+def plain_squares(source: DistanceSource) -> Squares:
+    return Squares(unit_for(source.extent))
+
+
+def needs_float64(source: DistanceSource, values: np.ndarray, noise: float = 0.0) -> bool:
+    """Whether the last eigenvalue has too few digits, as when a far point sets the first."""
+    resolved = max(_FLOAT32_RESOLVES * values[0], _FEW_DIGITS * noise)
+    return source.dtype == np.float32 and abs(values[-1]) < resolved
+
+
+@dataclass(frozen=True)
+class Solution:
+    pairs: Eigenpairs
+    row_means: Array  # of the squares without their constant term
+
+
+@dataclass(frozen=True)
 class DoubleCentered:
-    """The operator B. Centring is applied to the vectors, never to the matrix."""
+    """The operator B, times `sign`. Centring is applied to the vectors, never to the matrix."""
 
-    def __init__(self, passes: Passes, squares: Squares, sign: float = 1.0) -> None:
-        self.passes = passes
-        self.source = passes.source
-        self.squares = squares
-        self.sign = sign
-        self.device = self.source.device
-        self.xp = self.device.xp
-        self.row_means: Array = None  # of the unlifted squares; they come with the first product
+    passes: Passes
+    squares: Squares
+    sign: float = 1.0
+    rounded_to: np.dtype | None = None  # the data's dtype, if the source computes in a wider one
+
+    @property
+    def source(self) -> DistanceSource:
+        return self.passes.source
+
+    @property
+    def device(self) -> Device:
+        return self.source.device
 
     def __call__(self, V: Array) -> Array:
-        n, width = V.shape
-        mean = self.device.full(n, 1 / n)
-        V = V - mean @ V
-        W = self._squares_times(V, width + (self.row_means is None))
-        if self.row_means is None:
-            self.row_means = W[:, width] / n
-        W = W[:, :width] - mean @ W[:, :width]
-        return (W - self.squares.lift * V if self.squares.lift else W) * (-self.sign / 2)
+        V = self._centered(V)
+        return self._image(V, self._squares_times(V, V.shape[1]))
+
+    def _centered(self, V: Array) -> Array:
+        # A product is far quicker than NumPy's mean of narrow columns.
+        return V - self.device.full(V.shape[0], 1 / V.shape[0]) @ V
 
     def _squares_times(self, V: Array, width: int) -> Array:
-        """The unlifted squares times `V`, which is filled up with ones to at least `width`."""
-        xp, device, n = self.xp, self.device, V.shape[0]
-        more = padded_width(width, n) - V.shape[1]
-        factor = c_contiguous(
-            xp.concat([V, device.full((n, more), 1.0)], axis=1) if more else V, device
-        )
+        """The squares without their constant term, times `V` filled up to `width` with ones."""
+        n = V.shape[0]
+        factor = self.device.full((n, padded_width(width, n)), 1.0)
+        factor[:, : V.shape[1]] = V
         step = partial(_multiply, self.squares)
-        return self.passes.reduce(step, factor, factor.shape, stage="eigenvectors")
+        return self.passes.reduce(step, factor, factor.shape, stage="eigenvectors")[:, :width]
 
-    def rounding(self, vectors: Array, dtype: np.dtype) -> np.ndarray:
-        """How far each vector's eigenvalue can move if distances are rounded to `dtype`.
+    def _image(self, V: Array, squares_times_V: Array) -> Array:
+        """BV, for centred columns."""
+        W = self._centered(squares_times_V)
+        if self.squares.lift:
+            W -= self.squares.lift * V
+        return W * (-self.sign / 2)
+
+    def rounding(self, vectors: Array) -> np.ndarray:
+        """How far the rounding of the data, if it is coarser, can move each vector's eigenvalue.
 
         An axis that a far point has no part in is hardly moved by that point's large errors.
         """
-        sizes, width = self.xp.abs(vectors), vectors.shape[1]
-        bound = self.xp.sum(sizes * self._squares_times(sizes, width)[:, :width], axis=0)
-        return float(np.finfo(dtype).eps) / 2 * to_host(bound)
+        if self.rounded_to is None:
+            return np.zeros(vectors.shape[1])
+        xp = self.device.xp
+        sizes = xp.abs(vectors)
+        bound = xp.sum(sizes * self._squares_times(sizes, sizes.shape[1]), axis=0)
+        return float(np.finfo(self.rounded_to).eps) / 2 * to_host(bound)
 
-    def centered_rows(self, index: np.ndarray | None) -> Array:
-        S = self.squares.unlifted(self.device.asarray(self.source.matrix(index), np.float64))
-        means = self.xp.mean(S, axis=1)
-        if index is None:
-            self.row_means = means
-        S -= means[:, None]
-        S -= self.xp.mean(S, axis=0)
-        return S
+    def _centered_rows(self, index: np.ndarray | None) -> tuple[Array, Array]:
+        """These rows of the squares, centred both ways, and the means that they had."""
+        xp = self.device.xp
+        distances = self.device.asarray(self.source.matrix(index), np.float64)
+        S = self.squares.without_constant(distances)
+        row_means = xp.mean(S, axis=1)
+        S -= row_means[:, None]
+        S -= xp.mean(S, axis=0)
+        return S, row_means
 
-    def matrix(self) -> Array:
+    def matrix(self) -> tuple[Array, Array]:
+        """The whole matrix, and the row means of the squares."""
         n = self.source.n
-        job = f"The whole spectrum of {n:,} points"
-        require(24 * n * n, self.device, job, _USE_LESS)
-        B = self.centered_rows(None)
+        require(DENSE_BYTES * n * n, self.device, f"The whole spectrum of {n:,} points", _USE_LESS)
+        B, row_means = self._centered_rows(None)
         if self.squares.lift:
             B -= self.squares.lift * (self.device.eye(n) - 1 / n)
         B *= -self.sign / 2
-        return B
+        return B, row_means
 
-    def _start(self, width: int, random: int, rng: np.random.Generator) -> Array:
+    def _start(self, width: int, n_random: int, rng: np.random.Generator) -> Array:
         """Columns of B nearly span its leading eigenvectors, and the main directions of many
         columns better still. Random vectors miss no direction.
         """
-        xp, n = self.xp, self.source.n
-        noise = self.device.asarray(rng.standard_normal((n, random)))
-        width -= random
-        sample = self.centered_rows(rng.permutation(n)[: max(width, min(n // 40, 128))]).T
-        if sample.shape[1] > width:
-            sample = sample @ xp.linalg.eigh(sample.T @ sample)[1][:, -width:]
-        return xp.concat([sample, noise - xp.mean(noise, axis=0)], axis=1)
+        xp = self.device.xp
+        n = self.source.n
+        random = rng.standard_normal((n, n_random))
+        n_directions = width - n_random
+        n_columns = min(n // tuning.POINTS_PER_START_COLUMN, tuning.START_COLUMNS)
+        columns = self._centered_rows(rng.permutation(n)[: max(n_directions, n_columns)])[0].T
+        if n_columns > n_directions:
+            directions = np.linalg.eigh(to_host(columns.T @ columns))[1][:, -n_directions:]
+            columns = columns @ self.device.asarray(directions)
+        return xp.concat([columns, self.device.asarray(random - random.mean(axis=0))], axis=1)
 
-    def eigenpairs(
-        self, k: int, rng: np.random.Generator, guess: Array = None, **options: Any
-    ) -> Eigenpairs:
-        """`guess` holds the vectors of a similar operator. `options` are `largest`'s."""
-        source, device = self.source, self.device
-        if prefers_dense(source.n, k, device):
-            return dense_eigenpairs(self.matrix(), source.dtype, device, k)
-        # Where a pass costs far more than its arithmetic, wide blocks save passes.
-        spare = 40 if source.n > 25_000 and source.worth_caching else 8
-        block = padded_width(k + spare, source.n)
-        if k > spare:
-            size = bytes_needed(source.n, block)
-            require_if_large(size, device, f"Finding {k:,} axes of {source.n:,} points", _USE_LESS)
+    def _first_pass(
+        self, k: int, block: int, guess: Array | None, rng: np.random.Generator
+    ) -> tuple[KrylovSpace, Array]:
+        """The first Krylov space, and the row means, which come from a column of ones."""
+        device = self.device
+        n = self.source.n
         if guess is None:
-            start = self._start(2 * block - 1, k + 1, rng)
+            V = self._start(2 * block - 1, k + 1, rng)
         else:  # which may span an invariant subspace that lacks the wanted vector
-            start = guess + device.asarray(rng.normal(0, 0.01 / math.sqrt(source.n), guess.shape))
-        scale = math.sqrt(source.n) * (source.extent / self.squares.unit) ** 2 / 4
-        return block_krylov(self, start, k, block, source.dtype, device, scale, **options)
+            V = guess + device.asarray(rng.normal(0, _GUESS_NOISE / math.sqrt(n), guess.shape))
+        basis = orthonormal_rows(V.T, device)
+        V = self._centered(basis.T)
+        W = self._squares_times(V, V.shape[1] + 1)
+        row_means = W[:, -1] / n
+        W = self._image(V, W[:, :-1])
+        return KrylovSpace(basis, W.T, block, device), row_means
+
+    def solve(
+        self,
+        k: int,
+        rng: np.random.Generator,
+        guess: Array | None = None,
+        *,
+        only_positive: bool = False,
+        tolerance: float = 0.0,
+    ) -> Solution:
+        """The `k` largest eigenpairs. `guess` holds the vectors of a similar operator.
+
+        The other options are those of `grow_until_settled`.
+        """
+        source = self.source
+        device = self.device
+        n = source.n
+        if prefers_dense(n, k, device):
+            B, row_means = self.matrix()
+            return Solution(dense_eigenpairs(B, source.dtype, device, k), row_means)
+        is_costly = n > tuning.COSTLY_POINTS and source.worth_caching
+        n_spare = tuning.SPARE_VECTORS_IF_COSTLY if is_costly else tuning.SPARE_VECTORS
+        block = padded_width(k + n_spare, n)
+        if k > n_spare:
+            job = f"Finding {k:,} axes of {n:,} points"
+            require_if_large(bytes_needed(n, block), device, job, _USE_LESS)
+        space, row_means = self._first_pass(k, block, guess, rng)
+        # Rounding is relative to the squares themselves, which may be far larger than B.
+        scale = math.sqrt(n) * (source.extent / self.squares.unit) ** 2 / 4
+        pairs = grow_until_settled(
+            space, self, k, source.dtype, scale, only_positive=only_positive, tolerance=tolerance
+        )
+        return Solution(pairs, row_means)
+
+    @contextmanager
+    def solved_to_enough_digits(
+        self,
+        k: int,
+        rng: np.random.Generator,
+        *,
+        only_positive: bool = False,
+        tolerance: float = 0.0,
+    ) -> Iterator[tuple["DoubleCentered", Solution]]:
+        """`solve`, again in float64 if need be. Yields the operator that served, too."""
+        solution = self.solve(k, rng, only_positive=only_positive, tolerance=tolerance)
+        if not needs_float64(self.source, solution.pairs.values[:k], solution.pairs.noise):
+            yield self, solution
+            return
+        with self.passes.in_float64() as passes:
+            B = replace(self, passes=passes, rounded_to=self.source.dtype)
+            yield B, B.solve(k, rng, only_positive=only_positive, tolerance=tolerance)
 
 
 def _multiply(squares: Squares, panel: Array, rows: slice, out: Array, V: Array) -> None:
     distances = panel[0, ...] if panel.ndim == 3 else panel  # without a layer of weights
     multiply_panel(in_units(distances, squares.unit), rows, V, out, squares, device_of(out))
-
-
-def plain_squares(source: DistanceSource) -> Squares:
-    return Squares(unit_for(source.extent))

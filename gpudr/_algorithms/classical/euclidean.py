@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudr._algorithms.classical.scaling import orient_scores
+from gpudr._algorithms.eigen.ties import count_with_ties
 from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pca.projection import Origin, origin_of, project
@@ -13,6 +14,9 @@ from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import Seed
+
+_BYTES_PER_SCORE = 48  # six copies in float64
+_MAX_TIES = 4  # further axes that are scored, if their eigenvalues equal the last wanted one
 
 
 @dataclass(frozen=True)
@@ -30,29 +34,28 @@ class EuclideanModel:
 
 
 def fit_euclidean(
-    given: DistanceInput, k: int, device: Device, seed: Seed
+    dissimilarities: DistanceInput, k: int, device: Device, seed: Seed
 ) -> tuple[EuclideanModel, Array, np.ndarray, np.ndarray]:
     """The model, the embedding, its eigenvalues, and their shares of the trace."""
-    data = given.data
+    data = dissimilarities.data
     n = data.shape[0]
-    require_if_large(48 * n * k, device, f"{k:,} axes of {n:,} points", "Ask for fewer components")
-    found = min(k, *data.shape)
-    axes = principal_axes(data, found, device, seed)
-    # Further axes, in case their eigenvalues equal the last wanted one.
-    found = int(np.sum(axes.singular[: found + 4] >= axes.singular[found - 1] * (1 - 5e-6)))
-    singular, V = axes.cleaned(found, data.dtype)
-    V, origin = to_host(V), origin_of(axes, data.dtype)
+    job = f"{k:,} axes of {n:,} points"
+    require_if_large(_BYTES_PER_SCORE * n * k, device, job, "Ask for fewer components")
+    n_axes = min(k, *data.shape)
+    axes = principal_axes(data, n_axes, device, seed)
+    relative = axes.singular[: n_axes + _MAX_TIES] / (axes.singular[0] or 1.0)
+    n_scored = count_with_ties(relative**2, n_axes)
+    singular, V = axes.cleaned(n_scored, data.dtype)
+    V = to_host(V)
+    origin = origin_of(axes, data.dtype)
     scores = project(data, origin, V, device, checked=True)
-    Y, turn = orient_scores(scores, singular[:found], k, data.dtype, device_of(scores))
-    singular = np.pad(singular[: min(k, found)], (0, max(0, k - found)))
-    shares = (singular / (axes.total or 1.0)) ** 2
+    Y, rotation = orient_scores(scores, singular[:n_scored], k, data.dtype, device_of(scores))
+    singular = np.pad(singular[:n_axes], (0, k - n_axes))
+    ratios = (singular / (axes.total or 1.0)) ** 2
     with np.errstate(over="ignore"):
         Y = device_of(Y).asarray(Y, data.dtype)
-        values = np.square(singular).astype(data.dtype)
-    fit = float(shares.sum()) if shares.any() else 1.0
-    return (
-        EuclideanModel(given.own_points(), origin, V @ to_host(turn), (fit, fit)),
-        Y,
-        values,
-        shares,
-    )
+        eigenvalues = np.square(singular).astype(data.dtype)
+    explained = float(ratios.sum()) if ratios.any() else 1.0
+    W = V @ to_host(rotation)
+    model = EuclideanModel(dissimilarities.own_points(), origin, W, (explained, explained))
+    return model, Y, eigenvalues, ratios

@@ -24,17 +24,17 @@ _ABSOLUTE_CHANGE = 1e-6
 
 
 def fit_classical(
-    given: DistanceInput,
+    dissimilarities: DistanceInput,
     n_components: int,
     n_landmarks: int | None,
     correction: Correction | None,
     rng: np.random.Generator,
     device: Device,
 ) -> tuple["ClassicalModel", Scaling]:
-    points = given.own_points()
-    source = given.source(device, points=points)
+    points = dissimilarities.own_points()
+    source = dissimilarities.source(device, points=points)
     scaling, landmarks = scale_distances(source, n_components, n_landmarks, correction, rng)
-    scaling = explain_lost_axes(scaling, source, given.points)
+    scaling = explain_lost_axes(scaling, source, dissimilarities.points)
     spectrum = scaling.spectrum
     model = ClassicalModel(
         points,
@@ -86,7 +86,7 @@ class ClassicalModel:
             source = landmarks_at(source, self.landmarks).table()
         spectrum = whole_spectrum(source, self.gower.squares)
         fitted = self.explained_variance_ratio
-        found = spectrum[: len(fitted)] / (spectrum.sum() or 1.0)
-        if not np.allclose(found, fitted[: len(found)], _RELATIVE_CHANGE, _ABSOLUTE_CHANGE):
+        ratios = spectrum[: len(fitted)] / (spectrum.sum() or 1.0)
+        if not np.allclose(ratios, fitted[: len(ratios)], _RELATIVE_CHANGE, _ABSOLUTE_CHANGE):
             raise ValueError("The precomputed matrix has changed since the fit. Fit again.")
         return goodness_of_fit(spectrum, len(fitted))

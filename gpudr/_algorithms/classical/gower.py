@@ -4,17 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpudr._algorithms.classical.double_centering import (
-    Squares,
-)
+from gpudr._algorithms.classical.double_centering import Squares
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import Array, Device, device_of
 from gpudr._runtime.memory import block_length
+from gpudr._tuning import eigen as tuning
 
 
 @dataclass(frozen=True)
 class Gower:
-    """Gower's formula: a point's coordinates are linear in its squared distances to the anchors."""
+    """A point's coordinates are linear in its squared distances to the anchors."""
 
     weights: Array  # (anchors, k)
     offset: Array  # (k,)
@@ -26,15 +25,15 @@ class Gower:
         device = device_of(weights)
         xp = device.xp
         total = 0.0
-        width = max(256, block_length(device, 8 * block.shape[0], 1 << 18))
-        for anchors in slices(block.shape[1], width):
-            squares = self.squares.unlifted(device.asarray(block[:, anchors], np.float64))
+        width = block_length(device, 8 * block.shape[0], tuning.GOWER_TILE_BYTES)
+        for anchors in slices(block.shape[1], max(width, tuning.GOWER_TILE_COLUMNS)):
+            squares = self.squares.without_constant(device.asarray(block[:, anchors], np.float64))
             total = total + squares @ weights[anchors, :]
         if self.squares.lift:
-            # All are lifted but the point itself, which is any one of those at distance zero.
-            own = device.asarray(block == 0, np.float64)
-            own /= xp.maximum(xp.sum(own, axis=1, keepdims=True), 1.0)
-            total = total + self.squares.lift * ((1 - own) @ weights)
+            # A point has no constant term with itself: any one of the anchors at distance zero.
+            is_self = device.asarray(block == 0, np.float64)
+            is_self /= xp.maximum(xp.sum(is_self, axis=1, keepdims=True), 1.0)
+            total = total + self.squares.lift * ((1 - is_self) @ weights)
         return total
 
     def on(self, device: Device) -> "Gower":

@@ -13,15 +13,19 @@ from gpudr._runtime.warn import warn
 
 _FLOAT64_RESOLVES = 1e-11  # of the largest eigenvalue, with a few digits to spare
 _DWARFS = 1e4  # times the usual size, from which a distance or a column can hide an axis
+_SAMPLED_POINTS = 64
+_RANK_TOLERANCE = 1e-3
 
 
 def explain_lost_axes(scaling: Scaling, source: DistanceSource, points: Input | None) -> Scaling:
     """Warn of axes that are lost, and make them zero where they would be noise."""
     weak = relative_eigenvalues(scaling) < _FLOAT64_RESOLVES
-    k, kept = len(weak), int(np.sum(~weak))
+    k = len(weak)
+    kept = int(np.sum(~weak))
     if kept == k:
         return scaling
-    if cause := _far_row(scaling, source) or (points and _wide_column(points, kept)):
+    cause = _far_row(scaling, source) or (points and _dominant_column(points, kept))
+    if cause:
         warn(
             f"{cause}. Squared distances cannot hold both scales, so only {kept} of the {k} axes "
             "were found, and the others are zero. Correct, rescale or remove it."
@@ -48,7 +52,8 @@ def _far_row(scaling: Scaling, source: DistanceSource) -> str | None:
     xp = source.device.xp
     row = int(xp.argmax(xp.abs(scaling.embedding[:, 0])))
     rows = source.matrix(np.r_[row, sampled_rows(source.n)])
-    distances, typical = to_host(rows[0, :]), typical_in(rows[1:, :])
+    distances = to_host(rows[0, :])
+    typical = typical_in(rows[1:, :])
     if not float(distances.max()) > _DWARFS * typical > 0:
         return None
     far = np.flatnonzero(distances > distances.max() / 2)
@@ -59,9 +64,9 @@ def _far_row(scaling: Scaling, source: DistanceSource) -> str | None:
     )
 
 
-def _wide_column(points: Input, rank: int) -> str | None:
+def _dominant_column(points: Input, rank: int) -> str | None:
     """A column far wider than another, in data that has over `rank` dimensions once rescaled."""
-    sample = points.values[evenly(points.shape[0], 64), :]
+    sample = points.values[evenly(points.shape[0], _SAMPLED_POINTS), :]
     if points.sparse:
         columns = np.unique(sample.indices)
         sample = sample[:, columns].toarray()
@@ -75,7 +80,7 @@ def _wide_column(points: Input, rank: int) -> str | None:
         return None
     varies[widths.argmax()] = True
     rescaled = (sample - sample[0])[:, varies] / widths[varies]
-    if np.linalg.matrix_rank(rescaled, rtol=1e-3) <= rank:
+    if np.linalg.matrix_rank(rescaled, rtol=_RANK_TOLERANCE) <= rank:
         return None
     column = int(columns[widths.argmax()])
     label = points.columns[column] if points.columns else column

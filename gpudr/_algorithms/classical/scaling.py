@@ -2,30 +2,31 @@
 
 from dataclasses import dataclass
 
+import array_api_extra as xpx
 import numpy as np
 
-from gpudr._algorithms.classical.double_centering import (
-    DoubleCentered,
-    Squares,
-    plain_squares,
-)
+from gpudr._algorithms.classical.double_centering import DoubleCentered, Squares, plain_squares
+from gpudr._algorithms.classical.double_centering import needs_float64 as needs_float64
 from gpudr._algorithms.classical.gower import Gower
+from gpudr._algorithms.eigen.dense import Eigenpairs
 from gpudr._algorithms.eigen.signs import orient_axes
+from gpudr._algorithms.eigen.ties import equal_groups
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
-from gpudr._runtime.devices.device import Array, Device, device_of, dtype_of, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.memory import require_if_large
 
-# Shares of the largest eigenvalue.
-_FLOAT32_RESOLVES = 1e-3
+# A share of the largest eigenvalue.
 _ABOVE_ROUNDING = 1e-5  # more than the rounding of float32 distances can make of nothing
 
+_EMBEDDING_COPIES = 5
+_TINY = 1e-300
 _FEW_AXES = 8  # whose memory is linear in n, and is taken whatever the limit
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scaling:
     embedding: Array  # (n, k) in float64; an axis whose eigenvalue is not positive is zero
     eigenvalues: np.ndarray
@@ -33,11 +34,6 @@ class Scaling:
     gower: Gower
     n_nonpositive: int  # zero axes that are so because the distances are not Euclidean
     spectrum: np.ndarray | None = None  # every eigenvalue, if they came free
-
-
-def needs_float64(source: DistanceSource, values: np.ndarray) -> bool:
-    """Whether the last eigenvalue has too few digits, as when a far point sets the first."""
-    return source.dtype == np.float32 and abs(values[-1]) < _FLOAT32_RESOLVES * values[0]
 
 
 def require_embedding(n: int, k: int, copies: int, device: Device) -> None:
@@ -53,55 +49,64 @@ def classical_scaling(
     squares: Squares | None = None,
     rounded_to: np.dtype | None = None,
 ) -> Scaling:
-    """`rounded_to` is the dtype of the data, if `source` computes in a wider one."""
+    """`rounded_to` is the dtype of the data, if the source computes in a wider one."""
     source = passes.source
+    device = source.device
+    n = source.n
     squares = squares or plain_squares(source)
-    device, n, unit = source.device, source.n, squares.unit
-    require_embedding(n, k, 5, device)
-    B = DoubleCentered(passes, squares)
-    found = min(k, n)
-    pairs = B.eigenpairs(found, rng)
-    if needs_float64(source, pairs.values[:found]):
-        with passes.in_float64() as wide:
-            return classical_scaling(wide, k, rng, squares, source.dtype)
-    values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
-    leading = values[:found]
-    if rounded_to is not None and ((leading > 0) & (leading < _ABOVE_ROUNDING * values[0])).any():
-        real = leading > B.rounding(pairs.vectors[:, :found], rounded_to)
-        # What is smaller than an axis of noise is mixed with noise.
-        leading[~np.logical_and.accumulate(real) & (leading > 0)] = 0.0
-    U = orient_axes(pairs.vectors, values, found, pairs.noise, source.dtype, device)
-    U = pad_axes(U - device.xp.mean(U, axis=0), k, device)
-    wanted = np.pad(values[:found], (0, k - found))
-    root = np.sqrt(np.maximum(wanted, 0))
-    weights = U * device.asarray(np.divide(-unit / 2, root, out=np.zeros(k), where=root > 0))
-    trace = float(device.xp.sum(B.row_means)) / 2 + squares.lift * (n - 1) / 2
-    euclidean = values[-1] >= -1e-5 * abs(values[0])  # a table's own rounding may give less
+    require_embedding(n, k, _EMBEDDING_COPIES, device)
+    n_axes = min(k, n)
+    operator = DoubleCentered(passes, squares, rounded_to=rounded_to)
+    with operator.solved_to_enough_digits(n_axes, rng) as (B, solution):
+        pairs = solution.pairs
+        values = _without_noise(B, pairs, n_axes)
+    U = orient_axes(pairs.vectors, values, n_axes, pairs.noise, B.source.dtype, device)
+    U = _pad_axes(U - device.xp.mean(U, axis=0), k)
+    wanted = np.pad(values[:n_axes], (0, k - n_axes))
+    lengths = np.sqrt(np.maximum(wanted, 0))
+
+    unit = squares.unit
+    weights = U * device.asarray(np.divide(-unit / 2, lengths, out=np.zeros(k), where=lengths > 0))
+    offset = -(solution.row_means @ weights)
+    trace = float(device.xp.sum(solution.row_means)) / 2 + squares.lift * (n - 1) / 2
+    is_euclidean = values[-1] >= -_ABOVE_ROUNDING * abs(values[0])
     return Scaling(
-        embedding=U * device.asarray(root * unit),
+        embedding=U * device.asarray(lengths * unit),
         eigenvalues=wanted * unit * unit,
         shares=wanted / (trace or 1.0),
-        gower=Gower(weights, -(B.row_means @ weights), squares, rounded_to is not None),
-        n_nonpositive=0 if euclidean else int(np.sum(root == 0)),
+        gower=Gower(weights, offset, squares, in_float64=B.rounded_to is not None),
+        n_nonpositive=0 if is_euclidean else int(np.sum(lengths == 0)),
         spectrum=values if len(values) == n else None,
     )
+
+
+def _without_noise(B: DoubleCentered, pairs: Eigenpairs, k: int) -> np.ndarray:
+    """The eigenvalues, with zeros for those that rounding alone could have made."""
+    values = np.where(np.abs(pairs.values) > pairs.noise, pairs.values, 0.0)
+    leading = values[:k]
+    is_positive = leading > 0
+    if (is_positive & (leading < _ABOVE_ROUNDING * values[0])).any():
+        is_signal = leading > B.rounding(pairs.vectors[:, :k])
+        # What is smaller than an axis of noise is mixed with noise.
+        leading[is_positive & ~np.logical_and.accumulate(is_signal)] = 0.0
+    return values
 
 
 def relative_eigenvalues(scaling: Scaling) -> np.ndarray:
     """As shares of the first, from the map, since the eigenvalues themselves may overflow."""
     device = device_of(scaling.embedding)
     Y = scaling.embedding / (max_abs(scaling.embedding, device) or 1.0)
-    squares = to_host(device.xp.sum(Y * Y, axis=0))
-    return squares / (squares[0] or 1.0)
+    eigenvalues = to_host(device.xp.sum(Y * Y, axis=0))
+    return eigenvalues / (eigenvalues[0] or 1.0)
 
 
-def pad_axes(Y: Array, k: int, device: Device) -> Array:
+def _pad_axes(Y: Array, k: int) -> Array:
     """With zero axes added up to `k`."""
-    return device.xp.concat([Y, device.zeros((Y.shape[0], k - Y.shape[1]), dtype_of(Y))], axis=1)
+    return xpx.pad(Y, ((0, 0), (0, k - Y.shape[1])))
 
 
 def whole_spectrum(source: DistanceSource, squares: Squares) -> np.ndarray:
-    B = DoubleCentered(Passes(source), squares).matrix()
+    B, _ = DoubleCentered(Passes(source), squares).matrix()
     return to_host(decompose("eigvalsh", B, source.device))[::-1]
 
 
@@ -115,14 +120,17 @@ def goodness_of_fit(spectrum: np.ndarray, k: int) -> tuple[float, float]:
 
 
 def orient_scores(
-    scores: Array, root: np.ndarray, k: int, dtype: np.dtype, device: Device
+    scores: Array, lengths: np.ndarray, k: int, dtype: np.dtype, device: Device
 ) -> tuple[Array, Array]:
-    """Scores whose lengths are `root`, as classical scaling orients them, and that rotation."""
-    squares = (root / (root[0] or 1.0)) ** 2
-    U = device.asarray(scores, np.float64) / device.asarray(np.where(root > 0, root, np.inf))
-    axes = orient_axes(U, squares, min(k, len(squares)), 0.0, dtype, device)
+    """Scores whose columns have these lengths, oriented as by `orient_axes`, and that rotation."""
+    scores = device.asarray(scores, np.float64)
+    eigenvalues = (lengths / (lengths[0] or 1.0)) ** 2
+    n_axes = min(k, len(lengths))
+    U = scores / device.asarray(np.where(lengths > 0, lengths, np.inf))
+    axes = orient_axes(U, eigenvalues, n_axes, 0.0, dtype, device)
     # Only equal eigenvalues mix, whatever rounding has left between the others.
-    equal = np.abs(root[:, None] - root[: axes.shape[1]]) <= 1e-4 * root[:, None]
-    turn = to_host(U.T @ axes) * equal
-    turn = device.asarray(turn / np.maximum(np.linalg.norm(turn, axis=0), 1e-300))
-    return pad_axes(device.asarray(scores, np.float64) @ turn, k, device), pad_axes(turn, k, device)
+    groups = equal_groups(eigenvalues, dtype)
+    rotation = to_host(U.T @ axes) * (groups[:, None] == groups[:n_axes])
+    rotation /= np.maximum(np.linalg.norm(rotation, axis=0), _TINY)
+    rotation = device.asarray(_pad_axes(rotation, k))
+    return scores @ rotation, rotation

@@ -1,4 +1,8 @@
-"""The largest algebraic eigenpairs of a symmetric operator, which is a function from V to AV."""
+"""The largest algebraic eigenpairs of a symmetric operator, which is a function from V to AV.
+
+Block Krylov (Golub and Underwood 1977) with thick restarts (Wu and Simon 2000). Long vectors stay
+on the device, as rows. Their small matrices of coefficients are on the host.
+"""
 
 from collections.abc import Callable
 
@@ -6,23 +10,30 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpudr._algorithms.eigen.dense import Eigenpairs, dense_eigenpairs, eigenvalue_noise
-from gpudr._kernels.array_ops import c_contiguous
-from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._algorithms.eigen.ties import count_with_ties
+from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.warn import warn
+from gpudr._tuning import eigen as tuning
 
 MAX_PRODUCTS = 500
+_FLOAT64_TOLERANCE = 1e-7  # the error of a unit eigenvector
+_FLOAT32_TOLERANCE = 5e-5
 _SEPARATED = 1e-3  # eigenvalues closer than this share of themselves are a cluster
+_PRODUCTS_TO_RULE_OUT = 20  # after which a positive eigenvalue would have shown itself
+
+# Eigenvalues of the Gram matrix of unit vectors.
+_DEPENDENT = 1e-13
+_LEFT_BY_ROUNDING = 1e-2  # of a vector that lay in the space, once it is projected out again
 
 
 def bytes_needed(n: int, block: int) -> int:
     """The space and its images, twice while they grow, and the projected problem."""
-    room = _longest(block) + block
-    return 8 * room * (4 * n + 5 * room)
+    capacity = _restart_size(block) + block
+    return 8 * capacity * (4 * n + 5 * capacity)
 
 
-def _longest(block: int) -> int:
-    """The size at which the space is restarted."""
-    return max(6 * block, 96)
+def _restart_size(block: int) -> int:
+    return max(tuning.RESTART_BLOCKS * block, tuning.RESTART_VECTORS)
 
 
 def block_krylov(
@@ -33,117 +44,151 @@ def block_krylov(
     dtype: np.dtype,
     device: Device,
     scale: float = 0.0,
+) -> Eigenpairs:
+    """`grow_until_settled`, from the span of the columns of `start`."""
+    basis = orthonormal_rows(start.T, device)
+    space = KrylovSpace(basis, product(basis.T).T, block, device)
+    del basis  # the space has its own copy
+    return grow_until_settled(space, product, k, dtype, scale)
+
+
+def grow_until_settled(
+    space: "KrylovSpace",
+    product: Callable[[Array], Array],
+    k: int,
+    dtype: np.dtype,
+    scale: float,
+    *,
     only_positive: bool = False,
     tolerance: float = 0.0,
 ) -> Eigenpairs:
-    """Block Krylov with thick restarts, from the span of `start`, until `k` residuals are small.
+    """Extends the space by the residuals of its leading Ritz pairs, until `k` of those are small.
 
     Products are accurate to `dtype`, relative to the operator's norm or to `scale` if that is
     larger. With `only_positive`, it also stops once the largest eigenvalue is clearly negative.
     A `tolerance` allows the vectors more error than usual.
     """
-    tolerance = max(tolerance, 1e-7 if dtype == np.float64 else 5e-5)
-    longest = _longest(block)
-    space = _KrylovSpace(product, start, longest + block, device)
-    for products in range(1, MAX_PRODUCTS + 1):
-        ritz = dense_eigenpairs(space.projected, dtype, device)
-        values, count = ritz.values, min(block, space.size)
-        vectors, residuals = space.combined(ritz.vectors[:, :count])
-        residuals -= device.asarray(values[:count, None].copy()) * vectors
-        sizes = to_host(device.xp.sqrt(device.xp.vecdot(residuals, residuals)))
+    device = space.device
+    block = space.block
+    tolerance = max(tolerance, _FLOAT64_TOLERANCE if dtype == np.float64 else _FLOAT32_TOLERANCE)
+    for n_products in range(1, MAX_PRODUCTS + 1):
+        values, coefficients = _eigh(space.projected, device)
+        vectors, residuals = space.ritz_vectors(values[:block], coefficients[:, :block])
+        norms = np.sqrt(to_host(device.xp.vecdot(residuals, residuals)))
         noise = eigenvalue_noise(max(np.abs(values).max(), scale), dtype)
-        # Eigenvalues equal to the last wanted one share its axes, so they are wanted too.
-        wanted = max(k, int(np.sum(values[: count - 1] > values[k - 1] * (1 - 1e-5) + noise)))
+        n_wanted = count_with_ties(values[: max(k, len(norms) - 1)], k, noise)
         # The first product may only show that the start lies in some invariant subspace.
-        done = products > 1 and settled(values, sizes, wanted, noise, tolerance)
-        negative = only_positive and products > 20 and values[0] + sizes[0] < 0
-        if done or negative or space.size >= start.shape[0]:
+        converged = n_products > 1 and settled(values, norms, n_wanted, noise, tolerance)
+        is_negative = n_products > _PRODUCTS_TO_RULE_OUT and values[0] + norms[0] < 0
+        if converged or (only_positive and is_negative) or space.size >= vectors.shape[1]:
             break
-        if products == MAX_PRODUCTS:
+        if n_products == MAX_PRODUCTS:
             warn(
-                f"The eigensolver stopped after {products} products with a residual of "
-                f"{sizes[:k].max() / np.abs(values).max():.1e} of the largest eigenvalue. The "
+                f"The eigensolver stopped after {n_products} products with a residual of "
+                f"{norms[:k].max() / np.abs(values).max():.1e} of the largest eigenvalue. The "
                 "axes may be mixed with those of nearly equal eigenvalues.",
                 ConvergenceWarning,
             )
             break
-        if space.size > longest:
-            space.shrink(ritz.vectors[:, : 2 * block])
-        if not space.extend(residuals):
+        if space.size > _restart_size(block):
+            space.restart(coefficients[:, : tuning.KEPT_BLOCKS * block])
+        directions = orthonormal_rows(residuals, device, space.basis)
+        if not directions.shape[0]:
             break
-    return Eigenpairs(values, vectors.T, sizes, noise)
+        del residuals  # which makes room for the pass
+        space.extend(directions, product(directions.T).T)
+    return Eigenpairs(values, vectors.T, noise)
 
 
-class _KrylovSpace:
-    """Orthonormal vectors and their images, as rows, with the operator projected on them."""
+def settled(values: np.ndarray, norms: np.ndarray, k: int, noise: float, tolerance: float) -> bool:
+    """A vector's error is the norm of its residual over the gap to the unwanted eigenvalues."""
+    unwanted = values[k] + norms[k] if k < len(norms) else values[k - 1]
+    gaps = np.maximum(values[:k] - unwanted, _SEPARATED * np.abs(values[:k]))
+    return bool((norms[:k] <= np.maximum(tolerance * gaps, 2 * noise)).all())
 
-    def __init__(
-        self, product: Callable[[Array], Array], start: Array, room: int, device: Device
-    ) -> None:
-        self.product, self.device, self.size = product, device, 0
-        self.room = max(room, start.shape[1])
-        self._rows = [device.empty((0, start.shape[0]))] * 2
-        self._projected = device.zeros((self.room, self.room))
-        self.extend(start.T)
+
+class KrylovSpace:
+    """An orthonormal basis Q, its images AQ, and the projected operator Q'AQ."""
+
+    def __init__(self, basis: Array, images: Array, block: int, device: Device) -> None:
+        self.device = device
+        self.block = block
+        self.capacity = max(_restart_size(block) + block, basis.shape[0])
+        self.size = 0
+        self.projected = np.empty((0, 0))
+        self._basis = self._images = device.empty((0, basis.shape[1]))
+        self.extend(basis, images)
 
     @property
-    def projected(self) -> Array:
-        return self._projected[: self.size, : self.size]
+    def basis(self) -> Array:
+        return self._basis[: self.size, :]
 
-    def combined(self, columns: Array) -> list[Array]:
-        """Those combinations of the vectors, and of their images."""
-        weights = c_contiguous(columns.T, self.device)
-        return [weights @ rows[: self.size, :] for rows in self._rows]
+    @property
+    def images(self) -> Array:
+        return self._images[: self.size, :]
 
-    def shrink(self, columns: Array) -> None:
-        size = columns.shape[1]
-        self._projected[:size, :size] = columns.T @ self.projected @ columns
-        for rows, kept in zip(self._rows, self.combined(columns), strict=True):
-            rows[:size, :] = kept
+    def ritz_vectors(self, values: np.ndarray, coefficients: np.ndarray) -> tuple[Array, Array]:
+        """With their residuals."""
+        weights = self.device.asarray(np.ascontiguousarray(coefficients.T))
+        vectors = weights @ self.basis
+        residuals = weights @ self.images
+        residuals -= self.device.asarray(values[:, None].copy()) * vectors
+        return vectors, residuals
+
+    def restart(self, coefficients: np.ndarray) -> None:
+        """Keep only these combinations of the basis."""
+        weights = self.device.asarray(np.ascontiguousarray(coefficients.T))
+        size = weights.shape[0]
+        self._basis[:size, :] = weights @ self.basis
+        self._images[:size, :] = weights @ self.images
+        self.projected = coefficients.T @ self.projected @ coefficients
         self.size = size
 
-    def extend(self, V: Array) -> bool:
-        """By what the rows of `V` add, which must be nearly orthogonal to the space; if any."""
+    def extend(self, directions: Array, images: Array) -> None:
         old = self.size
-        V = _orthonormal(V, self._rows[0][:old, :] if old else None, self.device)
-        if not V.shape[0]:
-            return False
-        new = slice(old, size := old + V.shape[0])
-        image = self.product(V.T).T
-        for which, added in enumerate((V, image)):
-            if size > (rows := self._rows[which]).shape[0]:  # most solves need little of the room
-                self._rows[which] = self.device.empty((min(3 * size // 2, self.room), V.shape[1]))
-                if old:
-                    self._rows[which][:old, :] = rows[:old, :]
-            self._rows[which][new, :] = added
-        coupling = self._rows[0][:size, :] @ image.T
-        self._projected[:size, new], self._projected[new, :size] = coupling, coupling.T
-        self._projected[new, new], self.size = (coupling[new, :] + coupling[new, :].T) / 2, size
-        return True
+        self._basis = self._appended(self._basis, directions)
+        self._images = self._appended(self._images, images)
+        self.size += directions.shape[0]
+        coupling = to_host(self.basis @ images.T)
+        above = coupling[:old]
+        corner = (coupling[old:] + coupling[old:].T) / 2
+        self.projected = np.block([[self.projected, above], [above.T, corner]])
+
+    def _appended(self, buffer: Array, rows: Array) -> Array:
+        size = self.size + rows.shape[0]
+        if size > buffer.shape[0]:  # most solves need little of the capacity
+            larger = self.device.empty((min(3 * size // 2, self.capacity), rows.shape[1]))
+            if self.size:
+                larger[: self.size, :] = buffer[: self.size, :]
+            buffer = larger
+        buffer[self.size : size, :] = rows
+        return buffer
 
 
-def settled(values: np.ndarray, sizes: np.ndarray, k: int, noise: float, tolerance: float) -> bool:
-    """A vector's error is the size of its residual over the gap to the unwanted eigenvalues."""
-    beyond = values[k] + sizes[k] if k < len(sizes) else values[k - 1]
-    gaps = np.maximum(values[:k] - beyond, _SEPARATED * np.abs(values[:k]))
-    return bool((sizes[:k] <= np.maximum(tolerance * gaps, 2 * noise)).all())
-
-
-def _orthonormal(V: Array, against: Array, device: Device) -> Array:
-    """Orthonormal rows for what those of `V` add to `against`, without dependent directions.
+def orthonormal_rows(V: Array, device: Device, basis: Array | None = None) -> Array:
+    """Orthonormal rows for the span of those of `V`, which must be nearly orthogonal to `basis`.
 
     Two rounds on the Gram matrix: matrix products are far quicker than a tall QR.
     """
-    xp = device.xp
-    for first, cutoff in ((True, 1e-13), (False, 1e-2)):
-        if against is not None and not first:
-            V -= (V @ against.T) @ against
-        gram = V @ V.T
-        lengths = xp.sqrt(xp.linalg.diagonal(gram))
-        scale = 1 / xp.where(lengths > 0, lengths, np.inf) if first else xp.ones_like(lengths)
-        values, vectors = xp.linalg.eigh(gram * scale * scale[:, None])
-        dropped = int(xp.count_nonzero(values <= cutoff))
-        if dropped == V.shape[0]:
-            return V[:0, :]
-        V = (scale[:, None] * vectors[:, dropped:] / xp.sqrt(values[dropped:])).T @ V
-    return V
+    gram = to_host(V @ V.T)
+    norms = np.sqrt(np.diag(gram))
+    scale = 1 / np.where(norms > 0, norms, np.inf)
+    V = device.asarray(_whitening(gram * scale * scale[:, None], _DEPENDENT, device) * scale) @ V
+    if not V.shape[0]:
+        return V
+    if basis is not None:
+        V -= (V @ basis.T) @ basis
+    return device.asarray(_whitening(to_host(V @ V.T), _LEFT_BY_ROUNDING, device)) @ V
+
+
+def _whitening(gram: np.ndarray, cutoff: float, device: Device) -> np.ndarray:
+    values, vectors = _eigh(gram, device)
+    kept = values > cutoff
+    return (vectors[:, kept] / np.sqrt(values[kept])).T
+
+
+def _eigh(A: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
+    """All eigenpairs, falling."""
+    device = HOST if len(A) <= tuning.HOST_EIGH_ROWS else device
+    pairs = dense_eigenpairs(device.asarray(A), A.dtype, device)
+    return pairs.values, to_host(pairs.vectors)

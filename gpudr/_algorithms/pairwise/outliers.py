@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.pairwise.source import DistanceSource, Index
 from gpudr._algorithms.units import max_abs
 from gpudr._runtime.blocks import map_blocks
 from gpudr._runtime.devices.device import Array, to_host
@@ -14,11 +14,18 @@ _SAMPLED_COLUMNS = 128
 _NEAR_SUBNORMAL = 2.0**-80
 _FILL_RATIO = 1e6  # times the lower quartile, from which an entry is no ordinary distance
 
+# A table whose largest entry lies in this range may hold 1 - similarity.
+_SIMILARITY_RANGE = 1e-3, 2.0
+_SIMILARITY_ULPS = 16
+_SIMILARITY_ERROR = 1e-7  # at least, since a float64 table may have been computed in float32
+
 
 def similarity_rounding(sample: np.ndarray) -> float:
     """The error of entries that may be ``1 - similarity``: that of 1, however small they are."""
-    top = np.max(sample, initial=0, where=np.isfinite(sample))
-    return max(1e-7, 16 * float(np.finfo(sample.dtype).eps)) if 1e-3 < top <= 2 else 0.0
+    greatest = np.max(sample, initial=0, where=np.isfinite(sample))
+    if not _SIMILARITY_RANGE[0] < greatest <= _SIMILARITY_RANGE[1]:
+        return 0.0
+    return max(_SIMILARITY_ERROR, _SIMILARITY_ULPS * float(np.finfo(sample.dtype).eps))
 
 
 def typical_of(sample: np.ndarray) -> float:
@@ -54,7 +61,8 @@ def far_points(source: DistanceSource, limit: float) -> np.ndarray:
 
     Of such a pair, that is the point which has more of them, or both if they have equally many.
     """
-    device, xp = source.device, source.device.xp
+    device = source.device
+    xp = device.xp
 
     def count(rows: slice) -> Array:
         return xp.count_nonzero(source.rows(rows) > limit, axis=1)
@@ -86,5 +94,5 @@ class Subset(DistanceSource):
     def in_float64(self) -> DistanceSource:
         return Subset(self.source.in_float64(), self.index)
 
-    def rows(self, index: slice | np.ndarray) -> Array:
+    def rows(self, index: Index) -> Array:
         return self.device.take(self.source.rows(self.index[index]), self.index, axis=1)

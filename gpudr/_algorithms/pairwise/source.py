@@ -18,7 +18,7 @@ Recipe = Callable[[Device], "DistanceSource"]
 class DistanceSource(PanelSource, Protocol):
     """A source never changes, and its `rows` and `panel` number the points alike.
 
-    It must give `rows` and `in_float64`. The rest has defaults, which it may better.
+    It must give `rows` and `in_float64`. It may override the rest with something quicker.
     """
 
     is_view: bool = False  # whether a panel is only a view of an array that exists anyway
@@ -57,8 +57,8 @@ class DistanceSource(PanelSource, Protocol):
     def matrix(self, index: np.ndarray | None = None) -> Array:
         """Many rows, or all, computed in blocks."""
 
-        def block(part: slice) -> Array:
-            return self.rows(part if index is None else index[part])
+        def block(rows: slice) -> Array:
+            return self.rows(rows if index is None else index[rows])
 
         shape = self.n if index is None else len(index), self.n
         return stack_blocks(block, shape, self.dtype, self.height, self.device, "distances")

@@ -6,8 +6,8 @@ A body may call other bodies, and the `primitives`, which each target replaces w
 import warnings
 from collections.abc import Callable
 from functools import cache, cached_property
-from types import FunctionType
-from typing import Any, Literal
+from types import FunctionType, ModuleType
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -53,20 +53,28 @@ def readonly(array: np.ndarray) -> np.ndarray:
 class Body:
     """A function that other bodies call, and that also runs on whole arrays through `on`."""
 
-    def __init__(self, function: Any, **options: Any) -> None:
-        self.function, self.options = function, options
+    def __init__(self, function: Callable[..., Any], **options: object) -> None:
+        self.function = function
+        self.options = options
 
-    def rebound(self, primitives: dict[str, Any], callee: Callable[["Body"], Any]) -> Any:
+    def specialized(self, **names: object) -> Self:
+        """This function, with other bodies, or on a GPU constants, in place of these globals."""
+        return _specialized(self, *names.items())
+
+    def rebound(
+        self, primitives: dict[str, Any], callee: Callable[["Body"], object]
+    ) -> FunctionType:
         """The function with its primitives and callees replaced."""
-        function, scope = self.function, dict(self.function.__globals__)
+        function = self.function
+        scope = dict(function.__globals__)
         for name in function.__code__.co_names:
             if isinstance(scope.get(name), Body):
                 scope[name] = callee(scope[name])
             elif name in primitives:
                 scope[name] = primitives[name]
-        return FunctionType(function.__code__, scope, function.__name__)
+        return FunctionType(function.__code__, scope)
 
-    def on(self, xp: Any) -> Any:
+    def on(self, xp: ModuleType) -> Any:
         return _on_arrays(self, xp)
 
     @cached_property
@@ -101,7 +109,7 @@ class Body:
 
 
 @cache
-def _on_arrays(body: Body, xp: Any) -> Any:
+def _on_arrays(body: Body, xp: ModuleType) -> Any:
     primitives = {
         "sqrt": xp.sqrt,
         "fabs": xp.abs,
@@ -122,23 +130,20 @@ class CpuKernel(Body):
         from gpudr._kernels.jit.disk_cache import cached
 
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        return cached(self._for_cpu(), numba.njit(**options | self.options))
+        options.update(self.options)
+        return cached(self._for_cpu(), numba.njit(**options))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self.compiled(*args)
-
-    def specialized(self, **callees: Body) -> "CpuKernel":
-        """This kernel, with other bodies in place of those that it calls by these names."""
-        return _specialized(self, *callees.items())
 
 
 @cache
-def _specialized(kernel: CpuKernel, *callees: tuple[str, Body]) -> CpuKernel:
-    function = kernel.function
-    name = "_".join([function.__name__, *(body.function.__name__ for _, body in callees)])
-    scope = function.__globals__ | dict(callees)
-    code = function.__code__.replace(co_name=name, co_qualname=name)  # the disk cache's key
-    return CpuKernel(FunctionType(code, scope), **kernel.options)
+def _specialized(body: Body, *names: tuple[str, object]) -> Any:
+    function = body.function
+    callees = [value.function.__name__ for _, value in names if isinstance(value, Body)]
+    name = "_".join([function.__name__, *callees])
+    code = function.__code__.replace(co_qualname=name)  # the disk cache's key
+    return type(body)(FunctionType(code, function.__globals__ | dict(names)), **body.options)
 
 
 class GpuKernel(Body):
@@ -148,11 +153,11 @@ class GpuKernel(Body):
     def compiled(self) -> Any:
         return self._for_gpu(device=False)
 
-    def __call__(self, blocks: int, threads: int, *args: Any) -> None:
+    def __call__(self, blocks: int, threads: int, *args: object) -> None:
         if blocks:  # CUDA refuses an empty grid
             self.launch(int(blocks), int(threads), args)
 
-    def launch(self, blocks: int, threads: int, args: tuple[Any, ...]) -> None:
+    def launch(self, blocks: int, threads: int, args: tuple[object, ...]) -> None:
         self.compiled((blocks,), (threads,), args)
 
 
