@@ -1,12 +1,14 @@
 """Parts of a CSR matrix."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from gpudr._kernels.jit.forms import readonly
+
+CsrArray: TypeAlias = Any  # SciPy's, which has no type annotations
 
 
 class Graph(Protocol):
@@ -29,24 +31,26 @@ class Graph(Protocol):
     def __getitem__(self, rows: slice | np.ndarray) -> Self: ...
 
 
-def row_view(X: Any, rows: slice | np.ndarray) -> Any:
+def row_view(X: CsrArray, rows: slice | np.ndarray) -> CsrArray:
     """``X[rows]``; for a slice, without the copy that SciPy's indexing and constructor make."""
     if not isinstance(rows, slice):
         return X[rows]
     if rows == slice(0, X.shape[0]):
         return X
-    view, ends = sp.csr_array((rows.stop - rows.start, X.shape[1])), X.indptr[rows.start :]
-    entries = slice(ends[0], X.indptr[rows.stop])
-    view.data, view.indices = X.data[entries], X.indices[entries]
-    view.indptr = ends[: view.shape[0] + 1] - ends[0]
+    indptr = X.indptr[rows.start : rows.stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    view = sp.csr_array((rows.stop - rows.start, X.shape[1]))
+    view.data = X.data[entries]
+    view.indices = X.indices[entries]
+    view.indptr = indptr - indptr[0]
     return view
 
 
-def row_of(X: Any) -> np.ndarray:
+def row_of(X: CsrArray) -> np.ndarray:
     """The row of each entry."""
     return np.arange(X.shape[0]).repeat(X.indptr[1:] - X.indptr[:-1])
 
 
-def unsigned(X: Any) -> list[np.ndarray]:
+def unsigned(X: CsrArray) -> list[np.ndarray]:
     """Its index arrays for a kernel. Unsigned, they spare Numba's test for negative ones."""
     return [readonly(a).view(f"u{a.itemsize}") for a in (X.indptr, X.indices)]

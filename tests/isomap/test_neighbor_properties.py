@@ -13,7 +13,7 @@ from support import assert_close, cloud
 from gpudr import Isomap, config_context, metrics
 from gpudr._algorithms.neighbors import kdtree
 from gpudr._algorithms.neighbors.base import k_neighbors
-from gpudr._algorithms.neighbors.select import search_among, select_search
+from gpudr._algorithms.neighbors.select import search_across, search_among, select_search
 from gpudr._algorithms.pairwise.metrics import read_metric
 from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
 from gpudr._runtime.devices.device import device_of, dtype_of
@@ -69,6 +69,23 @@ def peak_bytes(function):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "metric", "expected"),
+    [
+        (1000, 3, "euclidean", "TreeSearch"),
+        (1000, 3, "cityblock", "TreeSearch"),
+        (1000, 2, "cosine", "TreeSearch"),
+        (1000, 3, "braycurtis", "MetricSearch"),
+        (1000, 20, "euclidean", "ProductSearch"),
+        (1000, 20, "cosine", "ProductSearch"),
+        (1000, 20, "cityblock", "MetricSearch"),
+        (100_000, 6, "euclidean", "TreeSearch"),
+    ],
+)
+def test_the_choice_of_a_search(n, d, metric, expected):
+    assert select_search(points(cloud(n, d), metric).prepared).__name__ == expected
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "minkowski"])
 @pytest.mark.parametrize("d", [4, 5, 13])
 def test_huge_values_hide_no_neighbor(xp, metric, d):
@@ -99,8 +116,8 @@ def test_huge_new_rows_hide_no_neighbor(dtype, fill, d):
     if d == 200:
         X, new = (A * (np.arange(d) < 8) for A in (X, new))
     fitted = points(sp.csr_array(X) if d == 200 else X)
-    crossing = CrossDistances(new, fitted.cloud, fitted.dtype, fitted.device)
-    found = heads(select_search(crossing.new, crossing.cloud).nearest(4), 4)
+    cross = CrossDistances(new, fitted.prepared, fitted.dtype, fitted.device)
+    found = heads(search_across(cross).nearest(4), 4)
     # From so far, all the points are equally distant.
     np.testing.assert_array_equal(found, nearest(reference(new, X), 4, own=False))
 
@@ -243,8 +260,8 @@ def test_rank_measures_of_duplicates_take_little_memory(measure, metric):
 
 
 def test_a_tree_holds_few_copies_of_a_point(monkeypatch):
-    sizes, build = [], kdtree._tree
-    monkeypatch.setattr(kdtree, "_tree", lambda X: sizes.append(len(X)) or build(X))
+    sizes, build = [], kdtree.cKDTree
+    monkeypatch.setattr(kdtree, "cKDTree", lambda X, **kw: sizes.append(len(X)) or build(X, **kw))
     X = np.repeat(cloud(4, 3), 5000, axis=0)
     found = searched(X, 3)
     assert found[-1].tolist() == [15000, 15001, 15002]

@@ -1,11 +1,11 @@
 """Graphs as CSR matrices on the host, in which a stored zero is an edge."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
+from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, to_host
 from gpudr._runtime.inputs.read import Input
@@ -17,8 +17,9 @@ _BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies tha
 def read_edges(data: Input, zero_is_edge: bool) -> Edges:
     """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero."""
     edges = to_edges(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
-    if len(negative := np.flatnonzero(edges.lengths < 0)):
-        i, j, length = (part[negative[0]].item() for part in edges)
+    negative = np.flatnonzero(edges.lengths < 0)
+    if len(negative):
+        i, j, length = (field[negative[0]].item() for field in edges)
         raise ValueError(
             f"{data.name} has the negative weight {length:g} at {data.where(i, j)}. Weights must "
             "be zero or more; scipy.sparse.csgraph.johnson takes negative ones."
@@ -27,27 +28,28 @@ def read_edges(data: Input, zero_is_edge: bool) -> Edges:
 
 
 def _dense_edges(data: Input, zero_is_edge: bool) -> Edges:
-    xp, n = data.device.xp, data.shape[0]
-    parts: list[Edges] = []
+    xp = data.device.xp
+    n = data.shape[0]
+    blocks: list[Edges] = []
     count = 0
     for rows in slices(n, block_length(data.device, 8 * n)):
         block = data.device.asarray(data.values[rows, :], np.float64)
         stored = (block < np.inf) & ((block != 0) | zero_is_edge)
         i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))
-        parts.append(Edges(i + rows.start, j, lengths))
+        blocks.append(Edges(i + rows.start, j, lengths))
         count += len(i)
         job = f"A graph of {count:,} edges or more"
         require_if_large(_BYTES_PER_EDGE * count, HOST, job, "Keep only the short edges")
-    return concat_edges(parts)
+    return concat_edges(blocks)
 
 
-def as_matrix(edges: Edges, shape: tuple[int, int], dtype: Any) -> Any:
+def as_matrix(edges: Edges, shape: tuple[int, int], dtype: DTypeLike) -> CsrArray:
     """No edge may occur twice. Rounding below zero is cut off: a search would never end."""
     ends = edges.tails.astype(np.int32), edges.heads.astype(np.int32)
     return sp.csr_array((np.maximum(edges.lengths, 0, dtype=dtype), ends), shape=shape)
 
 
-def undirected(edges: Edges, n: int, dtype: Any) -> Any:
+def undirected(edges: Edges, n: int, dtype: DTypeLike) -> CsrArray:
     """Each edge both ways, at the lesser of its two lengths, and no loops."""
     edges = edges.where(edges.tails != edges.heads)
     # SciPy's maximum drops zeros. Non-negative floats are ordered as their bits, so reverse those.

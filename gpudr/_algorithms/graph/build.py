@@ -4,10 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpudr._algorithms.graph.adjacency import (
-    as_matrix,
-    undirected,
-)
+from gpudr._algorithms.graph.adjacency import as_matrix, undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, components_of, connect
 from gpudr._algorithms.neighbors.base import NeighborSearch, k_neighbors
 from gpudr._algorithms.neighbors.edges import concat_edges
@@ -25,16 +22,17 @@ class NeighborRule(NamedTuple):
     disconnected: Disconnected
 
 
-def neighbor_graph(finder: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
+def neighbor_graph(search: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
     """The undirected, connected graph of each point's neighbours."""
     k, radius, disconnected = rule
-    edges = k_neighbors(finder, k) if k else finder.within(radius or 0.0)
-    graph = undirected(edges, finder.n, dtype)
+    edges = k_neighbors(search, k) if k else search.within(radius or 0.0)
+    graph = undirected(edges, search.n, dtype)
     split = "The number of connected components of the neighbors graph is {} > 1."
     remedy = f"Increase {'n_neighbors' if radius is None else 'radius'}"
-    if disconnected == "raise" and (count := components_of(graph)[0]) > 1:
+    count = components_of(graph)[0] if disconnected == "raise" else 1
+    if count > 1:
         raise DisconnectedError(f"{split.format(count)} {remedy}, or use disconnected='connect'.")
-    graph, before, after = connect(graph, finder)
+    graph, before, after = connect(graph, search)
     if after > 1:
         raise DisconnectedError(
             f"{split.format(before)} The sparse graph has no edge to join them: store more "
@@ -48,19 +46,20 @@ def neighbor_graph(finder: NeighborSearch, rule: NeighborRule, dtype: np.dtype) 
     return graph
 
 
-def entry_edges(finder: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
+def entry_edges(search: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
     """A row for each new point, with its edges into the fitted graph."""
     k, radius, disconnected = rule
-    edges = finder.nearest(k) if k else finder.within(radius or 0.0)
-    if len(lost := np.flatnonzero(np.bincount(edges.tails, minlength=finder.m) == 0)):
-        problem = f"{len(lost)} new point(s), first row {lost[0]}, have no neighbor"
-        reach = finder.nearest(1, lost)
-        if len(reach.tails) < len(lost):
+    edges = search.nearest(k) if k else search.within(radius or 0.0)
+    isolated = np.flatnonzero(np.bincount(edges.tails, minlength=search.m) == 0)
+    if len(isolated):
+        problem = f"{len(isolated)} new point(s), first row {isolated[0]}, have no neighbor"
+        bridges = search.nearest(1, isolated)
+        if len(bridges.tails) < len(isolated):
             raise DisconnectedError(f"{problem}: store at least one distance in each row.")
         if disconnected == "raise":
             raise DisconnectedError(
                 f"{problem} within radius={radius}. Increase it, or use disconnected='connect'."
             )
         warn(f"{problem} within radius={radius}. Each was joined to its nearest fitted point.")
-        edges = concat_edges([edges, reach])
-    return as_matrix(edges, (finder.m, finder.n), dtype)
+        edges = concat_edges([edges, bridges])
+    return as_matrix(edges, (search.m, search.n), dtype)

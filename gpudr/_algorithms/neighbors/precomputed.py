@@ -45,5 +45,5 @@ class SparseGraphSearch(NeighborSearch):
     def within(self, radius: float) -> Edges:
         return self.ties.within(self.edges, radius)
 
-    def nearest_in_other_component(self, rows: np.ndarray, part: np.ndarray) -> Edges:
-        return self.edges.where(part[self.edges.tails] != part[self.edges.heads])
+    def nearest_in_other_component(self, rows: np.ndarray, labels: np.ndarray) -> Edges:
+        return self.edges.where(labels[self.edges.tails] != labels[self.edges.heads])

@@ -44,7 +44,8 @@ class Ties:
         tied = (low <= edges.lengths) & (edges.lengths <= high)
         at = np.flatnonzero(tied & (edges.lengths != anchors.lengths))
         gap = np.abs(edges.lengths[at] / anchors.lengths[at] - 1) - 2 * self.least_error
-        at, gap = at[gap > 0], gap[gap > 0]
+        at = at[gap > 0]
+        gap = gap[gap > 0]
         if len(at):
             tied[at] = gap <= self._error(edges.where(at)) + self._error(anchors.where(at))
         return tied
@@ -52,9 +53,9 @@ class Ties:
     def within(self, edges: Edges, radius: float) -> Edges:
         """The edges that are no longer than `radius`, or tie with it."""
         beyond = np.flatnonzero(edges.lengths > radius)
-        doubtful = edges.where(beyond)
+        longer = edges.where(beyond)
         keep = np.ones(len(edges.lengths), bool)
-        keep[beyond] = self.tied(doubtful, doubtful._replace(lengths=np.full(len(beyond), radius)))
+        keep[beyond] = self.tied(longer, longer._replace(lengths=np.full(len(beyond), radius)))
         return edges.where(keep)
 
     def shortest(self, edges: Edges, k: int, groups: np.ndarray | None = None) -> Edges:
@@ -64,13 +65,14 @@ class Ties:
         """
         group = edges.tails if groups is None else groups[edges.tails]
         order = np.lexsort((edges.lengths, group))
-        edges, group = edges.where(order), group[order]
-        first = np.searchsorted(group, group)
-        kth = np.minimum(first + k, np.searchsorted(group, group, side="right")) - 1
+        edges = edges.where(order)
+        group = group[order]
+        starts = np.searchsorted(group, group)
+        kth = np.minimum(starts + k, np.searchsorted(group, group, side="right")) - 1
         anchors = edges.where(kth)
         lengths = np.where(self.tied(edges, anchors), anchors.lengths, edges.lengths)
         order = np.lexsort((_pair_order(edges), lengths, group))
-        return edges.where(order[np.arange(len(order)) - first < k])
+        return edges.where(order[np.arange(len(order)) - starts < k])
 
     def in_order(self, edges: Edges) -> Edges:
         """By rising length, and within a run of ties by their indices."""
@@ -97,11 +99,12 @@ class PointTies(Ties):
 
     def _longest_point(self) -> float:
         """A bound on a point's norm, in the terms of the metric. It only spares closer looks."""
-        metric, d = self.points.metric, self.points.points.shape[1]
+        metric = self.points.metric
+        d = self.points.n_features
         if metric.degree:
             return self.points.size * d ** (1 / metric.order)
         if metric.euclidean_order:  # on the unit sphere
-            offset = max(float(cloud.offsets.max()) for cloud in (self.queries, self.points))
+            offset = max(float(each.offsets.max()) for each in (self.queries, self.points))
             return 2 * (1 + offset * math.sqrt(d))
         if metric.name == "seuclidean":
             return self.points.size * math.sqrt(np.sum(1 / metric.params["V"]))

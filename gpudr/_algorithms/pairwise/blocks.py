@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -12,33 +11,37 @@ from scipy.spatial.distance import cdist
 from gpudr._algorithms.pairwise.metrics import Metric, densified
 from gpudr._algorithms.pairwise.pairs import out_of_range, paired_sums, scaled_distances
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
+from gpudr._algorithms.pairwise.source import Index
 from gpudr._kernels.array_ops import extremes
-from gpudr._kernels.distances import dense
+from gpudr._kernels.distances import dense, products
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Array, dtype_of, to_host
 from gpudr._runtime.memory import block_length
+from gpudr._tuning import pairwise as tuning
 
-_DIRECT_DIMENSIONS = 12  # up to here, differences are as quick as a matrix product
+# Below this fraction of a point's own norm, a sum has lost too many digits to cancellation.
+_CANCELED = {"float32": 2.0**-5, "float64": 2.0**-11}
+_ROUNDING_BELOW_ZERO = -1e-12  # that a metric may return
 # SciPy's metrics that are proportional to the data and take powers of it, which can overflow.
 _POWERED = ("euclidean", "minkowski", "seuclidean", "mahalanobis")
-_SHRINK = 2.0**-600
+_SHRINK = 2.0**-600  # brings those back into range
 
 
 def block_distances(
-    A: PreparedPoints, rows: Any, B: PreparedPoints, columns: slice, dtype: np.dtype
+    A: PreparedPoints, rows: Index, B: PreparedPoints, columns: slice, dtype: np.dtype
 ) -> Array:
     """Distances from some of A's points to a run of B's; infinite if `dtype` cannot hold them."""
     block = _Block(A, rows, B, columns)
     with np.errstate(over="ignore", invalid="ignore"):
-        return cast(
-            _native(block) if A.metric.native else block.in_parts(_on_host), dtype, A.device
-        )
+        distances = _native(block) if A.metric.native else block.in_strips(_on_host)
+        return cast(distances, dtype, A.device)
 
 
 def _native(block: "_Block") -> Array:
-    A, B, metric = block.A, block.B, block.A.metric
-    raw = _squares(block) if metric.euclidean_order else _OTHERS[str(metric.name)](block)
+    A, B = block.A, block.B
+    metric = A.metric
+    raw = _squared_euclidean(block) if metric.euclidean_order else _OTHERS[str(metric.name)](block)
     if not (metric.degree and (A.extreme or metric.name == "minkowski")):
         return B.true_distances(raw)
     lost = out_of_range(raw)
@@ -53,39 +56,39 @@ def _native(block: "_Block") -> Array:
 @dataclass
 class _Block:
     A: PreparedPoints
-    rows: Any
+    rows: Index
     B: PreparedPoints
     columns: slice
 
-    def in_parts(self, function: Callable[["_Block"], Array]) -> Array:
+    def in_strips(self, function: Callable[["_Block"], Array]) -> Array:
         """For a `function` that makes sparse points dense, a few at a time."""
         if not self.A.sparse:
             return function(self)
-        length = block_length(HOST, 8 * self.A.points.shape[1], 1 << 24)
-        parts = slices(self.columns.stop, length, self.columns.start)
-        return np.hstack([function(replace(self, columns=part)) for part in parts])
+        length = block_length(HOST, 8 * self.A.points.shape[1], tuning.DENSIFIED_BYTES)
+        strips = slices(self.columns.stop, length, self.columns.start)
+        return np.hstack([function(replace(self, columns=strip)) for strip in strips])
 
-    def fold(self, kind: int) -> Array:
+    def dense_sums(self, kind: int) -> Array:
         """Over every coordinate."""
         A, B = self.A, self.B
         options = float(A.metric.params.get("p", 1)), dtype_of(A.points), A.device, A.n * B.n
-        return self.in_parts(
-            lambda part: dense.coordinate_sums(
-                kind, A.columns(part.rows), B.columns(part.columns), *options
+        return self.in_strips(
+            lambda strip: dense.coordinate_sums(
+                kind, A.columns(strip.rows), B.columns(strip.columns), *options
             )
         )
 
-    def sparse_fold(self) -> np.ndarray:
+    def sparse_sums(self) -> np.ndarray:
         """Over the coordinates that sparse points fill, in float64."""
-        mine = self.A.sparse_points
-        total = mine.fold(self.rows, self.B.sparse_points, self.columns)
+        points = self.A.sparse_points
+        sums = points.coordinate_sums(self.rows, self.B.sparse_points, self.columns)
         if not self.A.metric.counts_coordinates:
-            self.mend(total, total < mine.alone[self.rows, None] * 2.0**-11)
-        return total
+            self.recompute(sums, sums < points.norms[self.rows, None] * _CANCELED["float64"])
+        return sums
 
-    def added(self, mine: Array, theirs: Array) -> Array:
+    def outer_sum(self, of_a: Array, of_b: Array) -> Array:
         """For each pair, the sum of its points' values."""
-        return self.A.device.take(mine, self.rows)[:, None] + theirs[self.columns]
+        return self.A.device.take(of_a, self.rows)[:, None] + of_b[self.columns]
 
     def pairs(self, chosen: Array) -> tuple[np.ndarray, np.ndarray]:
         """The points of the pairs that a mask chooses."""
@@ -93,48 +96,50 @@ class _Block:
         i, j = np.divmod(to_host(xp.nonzero(xp.reshape(chosen, (-1,)))[0]), chosen.shape[1])
         return np.arange(self.A.n)[self.rows][i], j + self.columns.start
 
-    def mend(self, sums: Array, close: Array) -> None:
+    def recompute(self, sums: Array, close: Array) -> None:
         """Where most digits have cancelled, go back to differences."""
         i, j = self.pairs(close)
-        exact, others = np.zeros(len(i)), (i != j) | (self.A is not self.B)
+        exact = np.zeros(len(i))
+        others = (i != j) | (self.A is not self.B)
         if others.any():
             exact[others] = to_host(paired_sums(self.A, i[others], self.B, j[others]))
         sums[close] = self.A.device.asarray(exact, dtype_of(sums))
 
 
-def _squares(block: _Block) -> Array:
-    A, xp = block.A, block.A.device.xp
+def _squared_euclidean(block: _Block) -> Array:
+    A = block.A
     if A.sparse:
-        return block.sparse_fold()
-    if A.points.shape[1] <= _DIRECT_DIMENSIONS or A.n <= 2:
-        return block.fold(dense.SQUARES)
-    X, Y = A.device.take(A.lifted, block.rows), block.B.lifted[block.columns, :]
-    own = X[:, -2:-1]
-    squares = xp.concat([-2 * X[:, :-2], X[:, -1:], own], axis=1) @ Y.T
-    # Two points that are close have about the same length.
-    close = squares < own * (2.0**-5 if A.working_dtype == np.float32 else 2.0**-11)
-    if 8 * int(xp.count_nonzero(close)) > math.prod(squares.shape) > 1024:
-        return block.fold(dense.SQUARES)
-    block.mend(squares, close)
+        return block.sparse_sums()
+    if A.n_features <= tuning.DIRECT_FEATURES or A.n <= tuning.DIRECT_QUERIES:
+        return block.dense_sums(dense.SQUARES)
+    X = A.device.take(A.augmented, block.rows)
+    squares = products.squared_distances(X, block.B.augmented[block.columns, :])
+    # Two points that are close have about the same norm.
+    close = squares < X[:, products.NORMS, None] * _CANCELED[A.working_dtype.name]
+    many = max(tuning.CANCELED_FRACTION * math.prod(squares.shape), tuning.CANCELED_PAIRS)
+    if int(A.device.xp.count_nonzero(close)) > many:
+        return block.dense_sums(dense.SQUARES)
+    block.recompute(squares, close)
     return squares
 
 
 def _manhattan(block: _Block) -> Array:
-    return block.sparse_fold() if block.A.sparse else block.fold(dense.ABSOLUTE)
+    return block.sparse_sums() if block.A.sparse else block.dense_sums(dense.ABSOLUTE)
 
 
 def _hamming(block: _Block) -> Array:
-    unequal = block.sparse_fold() if block.A.sparse else block.fold(dense.UNEQUAL)
+    unequal = block.sparse_sums() if block.A.sparse else block.dense_sums(dense.UNEQUAL)
     unequal /= block.A.points.shape[1]
     return unequal
 
 
 def _jaccard(block: _Block) -> Array:
     """The points are zeros and ones, so their products are exact."""
-    A, B, xp = block.A, block.B, block.A.device.xp
+    A, B = block.A, block.B
+    xp = A.device.xp
     if A.sparse:
-        sizes = block.added(A.sparse_points.alone, B.sparse_points.alone)
-        differing = block.sparse_fold()
+        sizes = block.outer_sum(A.sparse_points.norms, B.sparse_points.norms)
+        differing = block.sparse_sums()
     else:
         X, Y = A.device.take(A.points, block.rows), B.points[block.columns, :]
         sizes = xp.sum(X, axis=1)[:, None] + xp.sum(Y, axis=1)
@@ -144,37 +149,42 @@ def _jaccard(block: _Block) -> Array:
 
 def _bray_curtis(block: _Block) -> Array:
     """Rows with nothing in common are exactly 1 apart, since such ties are many."""
-    A, B, xp = block.A, block.B, block.A.device.xp
-    if A.sparse and min(cloud.points.data.min(initial=0) for cloud in (A, B)) == 0:
-        total, sums = block.sparse_fold(), block.added(A.sparse_points.alone, B.sparse_points.alone)
+    A, B = block.A, block.B
+    xp = A.device.xp
+    if A.sparse and min(each.points.data.min(initial=0) for each in (A, B)) == 0:
+        total = block.sparse_sums()
+        sums = block.outer_sum(A.sparse_points.norms, B.sparse_points.norms)
+    elif not A.sparse and A.counts is not None and B.counts is not None:
+        total = block.dense_sums(dense.ABSOLUTE)
+        sums = block.outer_sum(A.counts, B.counts)
     else:
-        total = block.fold(dense.ABSOLUTE)
-        if not A.sparse and A.counts is not None and B.counts is not None:
-            sums = block.added(A.counts, B.counts)
-        elif xp.any(((sums := block.fold(dense.SUMS)) == 0) & (total > 0)):
+        total = block.dense_sums(dense.ABSOLUTE)
+        sums = block.dense_sums(dense.SUMS)
+        if xp.any((sums == 0) & (total > 0)):
             raise ValueError("The Bray-Curtis distance of a row and its negative is infinite.")
     return total / xp.where(sums > 0, sums, 1.0)
 
 
 _OTHERS: dict[str, Callable[[_Block], Array]] = {
     "braycurtis": _bray_curtis,
-    "chebyshev": lambda block: block.fold(dense.LARGEST),
+    "chebyshev": lambda block: block.dense_sums(dense.LARGEST),
     "hamming": _hamming,
     "jaccard": _jaccard,
     "manhattan": _manhattan,
-    "minkowski": lambda block: block.fold(dense.POWERS),
+    "minkowski": lambda block: block.dense_sums(dense.POWERS),
 }
 
 
 def _on_host(block: _Block) -> np.ndarray:
-    A, rows, B, columns = block.A, block.rows, block.B, block.columns
-    X, Y = (densified(c.points[index], HOST, np.float64) for c, index in ((A, rows), (B, columns)))
+    A, B = block.A, block.B
+    X = densified(A.points[block.rows], HOST, np.float64)
+    Y = densified(B.points[block.columns], HOST, np.float64)
     D = _by_scipy(X, Y, A.metric)
     if A is B:
-        D[np.arange(A.n)[rows][:, None] == np.arange(A.n)[columns]] = 0
+        D[np.arange(A.n)[block.rows][:, None] == np.arange(A.n)[block.columns]] = 0
     low, top = extremes(D, HOST)
-    if not (low > -1e-12 and top < np.inf):
-        wrong = ~np.isfinite(D) | (D <= -1e-12)
+    if not (low > _ROUNDING_BELOW_ZERO and top < np.inf):
+        wrong = ~np.isfinite(D) | (D <= _ROUNDING_BELOW_ZERO)
         i, j = block.pairs(wrong)
         raise ValueError(
             f"The metric {A.metric.name!r} gave {D[wrong][0]} for rows {i[0]} and {j[0]}, but "

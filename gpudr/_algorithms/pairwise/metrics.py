@@ -8,11 +8,13 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import check_real
+from gpudr._tuning import pairwise as tuning
 
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
 _ALIASES |= {"p": "minkowski", "matching": "hamming"}
@@ -35,8 +37,8 @@ MetricParams = dict[str, Any]
 
 @dataclass(frozen=True)
 class Metric:
-    name: str | Callable[..., float]
-    params: dict[str, Any] = field(default_factory=dict)
+    name: MetricName
+    params: MetricParams = field(default_factory=dict)
 
     @property
     def native(self) -> bool:
@@ -45,6 +47,7 @@ class Metric:
 
     @property
     def euclidean_order(self) -> bool:
+        """Whether it ranks pairs as the Euclidean distance of prepared points does."""
         return self.native and self.name in _EUCLIDEAN
 
     @property
@@ -78,7 +81,9 @@ class Metric:
     def pair_cost(self, X: Array) -> float:
         """Operations for one distance among rows like these. BLAS does many in the time of one."""
         d = X.nnz / X.shape[0] if sp.issparse(X) and self.native else X.shape[1]
-        return 6 + d / 16 if self.euclidean_order else 6 + d / 2
+        if self.euclidean_order:
+            return tuning.PAIR_WORK + d / tuning.PRODUCT_FEATURES_PER_OPERATION
+        return tuning.PAIR_WORK + d / tuning.DIRECT_FEATURES_PER_OPERATION
 
     @property
     def norm(self) -> float | None:
@@ -87,17 +92,19 @@ class Metric:
         return self.order if (self.euclidean_order or self.degree) and not too_high else None
 
 
-def read_metric(name: Any, params: dict[str, Any] | None) -> Metric:
+def read_metric(name: MetricName, params: MetricParams | None) -> Metric:
     if not isinstance(params, dict | None):
         raise ValueError(f"metric_params must be a dictionary or None; got {params!r}.")
-    params = {key: _own(value) for key, value in (params or {}).items() if value is not None}
+    params = {key: _host_copy(value) for key, value in (params or {}).items() if value is not None}
     if callable(name):
         return Metric(name, params)
-    if not isinstance(name, str) or (name := _ALIASES.get(name, name)) not in (*_NATIVE, *_SCIPY):
-        known = ", ".join(sorted((*_NATIVE, *_SCIPY, *_ALIASES)))
+    names = (*_NATIVE, *_SCIPY, *_ALIASES)
+    if not isinstance(name, str) or name not in names:
+        known = ", ".join(sorted(names))
         raise ValueError(
             f"metric must be a callable, 'precomputed' or one of {known}; got {name!r}."
         )
+    name = _ALIASES.get(name, name)
     if name == "euclidean" and params.pop("squared", False):
         name = "sqeuclidean"
     if name == "minkowski":
@@ -105,13 +112,14 @@ def read_metric(name: Any, params: dict[str, Any] | None) -> Metric:
         if params.keys() == {"p"} and params["p"] in _BY_ORDER:
             name = _BY_ORDER[params.pop("p")]
     allowed = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"VI"}}.get(name, {"w"})
-    if unknown := params.keys() - allowed:
+    unknown = params.keys() - allowed
+    if unknown:
         raise ValueError(f"The {name} metric has no parameter {unknown.pop()!r}.")
     arrays = {key: np.array(params[key], np.float64) for key in params.keys() - {"p"}}
     return Metric(name, params | arrays)
 
 
-def _own(value: object) -> object:
+def _host_copy(value: object) -> object:
     """An array as a model keeps it: on the host, and safe from what the caller does to theirs."""
     return np.array(to_host(value))[()] if compat.is_array_api_obj(value) else value
 
@@ -121,7 +129,8 @@ def fitted_metric(metric: Metric, X: Array) -> Metric:
     if metric.name not in ("seuclidean", "mahalanobis") or metric.params:
         return metric
     X = densified(X, HOST, np.float64)
-    if len(constant := np.flatnonzero(X.min(axis=0) == X.max(axis=0))):
+    constant = np.flatnonzero(X.min(axis=0) == X.max(axis=0))
+    if len(constant):
         raise ValueError(
             f"Column {constant[0]} is constant, so the {metric.name} metric would divide by zero."
         )
@@ -144,7 +153,8 @@ def fitted_metric(metric: Metric, X: Array) -> Metric:
     return Metric(metric.name, {"VI": inverse / deviations / deviations[:, None]})
 
 
-def densified(X: Array, device: Device, dtype: Any) -> Array:
+def densified(X: Array, device: Device, dtype: DTypeLike | None) -> Array:
+    """`X` as a dense array on the device."""
     if sp.issparse(X):
         job = f"This metric, which makes a sparse {X.shape[0]:,} x {X.shape[1]:,} matrix dense,"
         require_if_large(8 * math.prod(X.shape), device, job, "Use the cosine or Euclidean metric")

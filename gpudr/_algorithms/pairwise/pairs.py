@@ -15,13 +15,14 @@ _HIGHEST_ORDER = 64  # of a norm whose gradient is taken; beyond it, nearly tied
 
 
 def paired_sums(A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray) -> Array:
-    """By differences: squared distances of prepared points, or a sparse cloud's own fold."""
+    """By differences: squared distances of prepared points, or sparse points' own sums."""
     if not A.sparse:
         i, j = A.device.asarray(i, np.int64), A.device.asarray(j, np.int64)
         return dense.paired_squares(A.points, i, B.points, j, A.device, A.n * B.n)
-    out, mine, theirs = np.empty(len(i)), A.sparse_points, B.sparse_points
-    for part in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
-        out[part] = SparsePoints(mine.X[i[part]] - theirs.X[j[part]], mine.kind).alone
+    X, Y = A.sparse_points, B.sparse_points
+    out = np.empty(len(i))
+    for block in slices(len(out), block_length(HOST, 16 * B.points.nnz / B.n)):
+        out[block] = SparsePoints(X.X[i[block]] - Y.X[j[block]], X.kind).norms
     return out
 
 
@@ -35,12 +36,13 @@ def scaled_distances(
     A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray
 ) -> np.ndarray:
     """True distances under a norm. Each pair is scaled by its own largest difference."""
-    out, p = np.zeros(len(i)), A.metric.order
+    out = np.zeros(len(i))
+    p = A.metric.order
     with np.errstate(all="ignore"):
-        for pairs, starts, x, y in _differing(A, i, B, j):
-            largest, gaps = _relative_gaps(x, y, starts)
-            norms = largest * np.add.reduceat(gaps**p, starts) ** (1 / p)
-            out[pairs] = np.where(largest < np.inf, norms, np.inf)
+        for pairs, starts, x, y in _unequal_coordinates(A, i, B, j):
+            max_gaps, gaps = _relative_gaps(x, y, starts)
+            norms = max_gaps * np.add.reduceat(gaps**p, starts) ** (1 / p)
+            out[pairs] = np.where(max_gaps < np.inf, norms, np.inf)
         return out**A.metric.degree
 
 
@@ -51,13 +53,15 @@ def condition_numbers(
 
     Equal coordinates are rounded alike, so a fill value that both points hold adds nothing.
     """
-    out, p = np.zeros(len(i)), min(A.metric.order, _HIGHEST_ORDER)
+    out = np.zeros(len(i))
+    p = min(A.metric.order, _HIGHEST_ORDER)
     offsets = A.offsets[i] + B.offsets[j]
     with np.errstate(all="ignore"):
-        for pairs, starts, x, y in _differing(A, i, B, j):
-            largest, gaps = _relative_gaps(x, y, starts)
+        for pairs, starts, x, y in _unequal_coordinates(A, i, B, j):
+            max_gaps, gaps = _relative_gaps(x, y, starts)
             counts = np.diff(starts, append=len(x))
-            sizes = (np.abs(x) + np.abs(y) + offsets[pairs].repeat(counts)) / largest.repeat(counts)
+            sizes = np.abs(x) + np.abs(y) + offsets[pairs].repeat(counts)
+            sizes /= max_gaps.repeat(counts)
             slopes = gaps ** (p - 1)
             error = np.add.reduceat(slopes * sizes, starts)
             out[pairs] = error / np.add.reduceat(slopes * gaps, starts)
@@ -67,13 +71,13 @@ def condition_numbers(
 def _relative_gaps(
     x: np.ndarray, y: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's largest difference, and all its differences as shares of that."""
+    """Each pair's largest difference, and all its differences as fractions of that."""
     gaps = np.abs(x - y)
-    largest = np.maximum.reduceat(gaps, starts)
-    return largest, gaps / largest.repeat(np.diff(starts, append=len(gaps)))
+    max_gaps = np.maximum.reduceat(gaps, starts)
+    return max_gaps, gaps / max_gaps.repeat(np.diff(starts, append=len(gaps)))
 
 
-def _differing(
+def _unequal_coordinates(
     A: PreparedPoints, i: np.ndarray, B: PreparedPoints, j: np.ndarray
 ) -> Iterator[list[np.ndarray]]:
     """The coordinates in which pairs differ, end to end on the host, a few pairs at a time.
@@ -85,15 +89,18 @@ def _differing(
         widths = X.indptr[i + 1] - X.indptr[i] + Y.indptr[j + 1] - Y.indptr[j]
     else:
         widths = np.full(len(i), X.shape[1])
-    block = np.cumsum(widths, dtype=np.int64) // block_length(HOST, 64)
-    for part in np.split(np.arange(len(i)), np.flatnonzero(np.diff(block)) + 1):
+    block_of = np.cumsum(widths, dtype=np.int64) // block_length(HOST, 64)
+    for block in np.split(np.arange(len(i)), np.flatnonzero(np.diff(block_of)) + 1):
         if A.sparse:  # complex numbers line the two rows' entries up
-            both = (X[i[part]] + 1j * Y[j[part]]).tocoo()
+            both = (X[i[block]] + 1j * Y[j[block]]).tocoo()
             differ = both.data.real != both.data.imag
-            pair, x, y = both.row[differ], both.data.real[differ], both.data.imag[differ]
+            pair = both.row[differ]
+            x, y = both.data.real[differ], both.data.imag[differ]
         else:
-            x, y = to_host(A.device.take(X, i[part])), to_host(B.device.take(Y, j[part]))
+            x, y = to_host(A.device.take(X, i[block])), to_host(B.device.take(Y, j[block]))
             differ = x != y
-            pair, x, y = np.arange(len(part)).repeat(differ.sum(axis=1)), x[differ], y[differ]
-        if len(starts := np.flatnonzero(np.diff(pair, prepend=-1))):
-            yield [part[pair[starts]], starts, x.astype(np.float64), y.astype(np.float64)]
+            pair = np.arange(len(block)).repeat(differ.sum(axis=1))
+            x, y = x[differ], y[differ]
+        starts = np.flatnonzero(np.diff(pair, prepend=-1))
+        if len(starts):
+            yield [block[pair[starts]], starts, x.astype(np.float64), y.astype(np.float64)]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,11 +10,13 @@ import scipy.sparse as sp
 from gpudr._algorithms.pairwise.blocks import block_distances
 from gpudr._algorithms.pairwise.metrics import Metric
 from gpudr._algorithms.pairwise.prepared import PreparedPoints, coarser
-from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.pairwise.source import DistanceSource, Index
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import even_length, map_blocks, slices, stack_blocks
 from gpudr._runtime.devices.device import Array, Device, DeviceCache, device_of, to_host
 from gpudr._runtime.memory import block_length
+from gpudr._tuning import pairwise as tuning
+from gpudr._tuning.runtime import BLOCK_BYTES
 
 
 class PointDistances(DistanceSource):
@@ -23,10 +24,11 @@ class PointDistances(DistanceSource):
         self.n = X.shape[0]
         self.dtype = dtype
         self.device = device
-        self.X, self.metric = X, metric
+        self.X = X
+        self.metric = metric
 
     @cached_property
-    def cloud(self) -> PreparedPoints:
+    def prepared(self) -> PreparedPoints:
         return PreparedPoints(self.X, self.metric, self.dtype, self.device)
 
     def in_float64(self) -> DistanceSource:
@@ -38,25 +40,26 @@ class PointDistances(DistanceSource):
 
     @cached_property
     def height(self) -> int:
-        # A block reads all the points, so it must be tall enough to use each many times.
-        tall = min(self.X.shape[1], 256) * self.n * self.dtype.itemsize
-        device, row = self.cloud.device, self.n * self.dtype.itemsize
-        longest = block_length(device, row, min(max(tall, 1 << 22), 1 << 26))
+        row_bytes = self.n * self.dtype.itemsize
+        block_bytes = max(min(self.X.shape[1], tuning.BLOCK_ROWS) * row_bytes, BLOCK_BYTES)
+        device = self.prepared.device
+        longest = block_length(device, row_bytes, min(block_bytes, tuning.LARGEST_BLOCK_BYTES))
         return even_length(self.n, longest, device)
 
-    def rows(self, index: Any) -> Array:
-        return self.device.asarray(
-            block_distances(self.cloud, index, self.cloud, slice(0, self.n), self.dtype)
-        )
+    def rows(self, index: Index) -> Array:
+        return self._block(index, slice(0, self.n))
 
     def panel(self, rows: slice) -> Array:
-        return self.device.asarray(
-            block_distances(self.cloud, rows, self.cloud, slice(0, rows.stop), self.dtype)
-        )
+        return self._block(rows, slice(0, rows.stop))
+
+    def _block(self, rows: Index, columns: slice) -> Array:
+        block = block_distances(self.prepared, rows, self.prepared, columns, self.dtype)
+        return self.device.asarray(block)
 
     def symmetric_matrix(self) -> Array:
         """All distances, each computed once so that the matrix is exactly symmetric."""
-        xp, out = self.device.xp, self.device.empty((self.n, self.n), self.dtype)
+        xp = self.device.xp
+        out = self.device.empty((self.n, self.n), self.dtype)
 
         def fill(rows: slice) -> None:
             panel = self.panel(rows)
@@ -67,40 +70,52 @@ class PointDistances(DistanceSource):
 
         # Thin panels spare nearly half of the pairs, if those cost more than a panel's calls.
         work = self.n**2 * self.metric.pair_cost(self.X) if self.metric.native else np.inf
-        height = min(self.height, max(16, self.n // 12, int(self.n * min(1, 8e5 / work))))
+        worthwhile = int(self.n * min(1, tuning.PANEL_WORK / work))
+        thin = max(tuning.PANEL_ROWS, self.n // tuning.SYMMETRIC_PANELS, worthwhile)
+        height = min(self.height, thin)
         map_blocks(fill, slices(self.n, height), self.device, "distances")
         return out
 
     def matrix_from(self, X: Array) -> Array:
         """The distances from other points to these."""
-        crossing, m = CrossDistances(X, self.cloud, self.dtype, self.device), X.shape[0]
-        height = even_length(m, self.height, self.device)
-        if height >= m:  # spares a copy
-            return crossing.rows(slice(0, m))
-        return stack_blocks(
-            crossing.rows, (m, self.n), self.dtype, height, self.device, "distances"
-        )
+        cross = CrossDistances(X, self.prepared, self.dtype, self.device)
+        height = even_length(cross.m, self.height, self.device)
+        if height >= cross.m:  # spares a copy
+            return cross.rows(slice(0, cross.m))
+        shape = cross.m, self.n
+        return stack_blocks(cross.rows, shape, self.dtype, height, self.device, "distances")
 
 
 class CrossDistances:
-    """Distances from `m` new points to the `n` of a cloud, or a matrix that holds them."""
+    """Distances from `m` new points, the queries, to `n` prepared points."""
 
-    def __init__(
-        self, X: Array, cloud: PreparedPoints | None, dtype: np.dtype, device: Device
-    ) -> None:
-        self.device, self.dtype, self.values = device, dtype, X
-        self.precision = coarser(dtype, X)
-        self.cloud: Any = cloud and cloud.reaching(X)
-        self.m, self.n = X.shape[0], cloud.n if cloud else X.shape[1]
-        self.new: Any = cloud and PreparedPoints(X, cloud.metric, cloud.dtype, device, self.cloud)
-        self.height = block_length(cloud.device if cloud else device, 8 * self.n)
+    def __init__(self, X: Array, points: PreparedPoints, dtype: np.dtype, device: Device) -> None:
+        self.device = device
+        self.dtype = dtype
+        self.points = points.with_room_for(X)
+        self.queries = PreparedPoints(X, points.metric, points.dtype, device, self.points)
+        self.m = self.queries.n
+        self.n = points.n
+        self.height = block_length(points.device, 8 * self.n)
 
-    def rows(self, index: Any) -> Array:
-        if self.new and self.cloud:
-            block = block_distances(self.new, index, self.cloud, slice(0, self.n), self.dtype)
-        else:
-            block = device_of(self.values).take(self.values, index)
+    def rows(self, index: Index) -> Array:
+        block = block_distances(self.queries, index, self.points, slice(0, self.n), self.dtype)
         return cast(block, self.dtype, self.device)
+
+
+class PrecomputedCrossDistances:
+    """As `CrossDistances`, from an m x n matrix that holds them."""
+
+    def __init__(self, matrix: Array, dtype: np.dtype, device: Device) -> None:
+        self.device = device
+        self.dtype = dtype
+        self.matrix = matrix
+        self.precision = coarser(dtype, matrix)
+        self.m, self.n = matrix.shape
+        self.height = block_length(device, 8 * self.n)
+
+    def rows(self, index: Index) -> Array:
+        return cast(device_of(self.matrix).take(self.matrix, index), self.dtype, self.device)
 
 
 @dataclass(frozen=True)
@@ -121,7 +136,8 @@ class FittedPoints:
 
 def cross_distances(
     X: Array, points: FittedPoints | None, dtype: np.dtype, device: Device
-) -> CrossDistances:
+) -> CrossDistances | PrecomputedCrossDistances:
     """From the rows of `X` to the fitted points. Without those, `X` holds the distances."""
-    prepared = points.distances(dtype, device).cloud if points else None
-    return CrossDistances(X, prepared, dtype, device)
+    if points is None:
+        return PrecomputedCrossDistances(X, dtype, device)
+    return CrossDistances(X, points.distances(dtype, device).prepared, dtype, device)

@@ -1,30 +1,36 @@
 """Points as each metric wants them, and the way back to true distances."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.spatial import cKDTree
 
 from gpudr._algorithms.pairwise.metrics import Metric, densified
+from gpudr._algorithms.pairwise.source import Index
 from gpudr._algorithms.units import in_units, max_abs
 from gpudr._kernels.array_ops import sqrt_in_place
-from gpudr._kernels.csr import row_of, row_view
-from gpudr._kernels.distances import dense
+from gpudr._kernels.csr import CsrArray, row_of, row_view
+from gpudr._kernels.distances import dense, products
 from gpudr._kernels.distances.sparse import SparsePoints
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.blocks import slices
+from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, fits
+from gpudr._tuning import pairwise as tuning
+from gpudr._tuning.neighbors import MANY_COPIES
 
 # Between these, float32 holds the squares of coordinates and of their typical differences.
-_SMALLEST_SPREAD = 2.0**-30
+_SMALLEST_RADIUS = 2.0**-30
 _LARGEST_SIZE = 2.0**40
 _LARGEST_IN_UNITS = 2.0**980  # leaves float64 room for sums and differences
-_SAMPLE_ROWS = 16
+_SAMPLE_ROWS = 16  # from which a center and a typical radius are estimated
+_UNIT_EXPONENT = 1000  # the largest, either way
 _ANGLE_ROUNDING = 1e-6
+FLOAT32_BOX = 2.0**48  # coordinates are clipped to this for float32, which only shortens distances
 
 
 class Scale(NamedTuple):
@@ -36,11 +42,11 @@ class Scale(NamedTuple):
 class PreparedPoints:
     """Points prepared for a metric.
 
-    `like` is the cloud that they will be measured against. `reach` is the largest coordinate of
-    the points that will be measured against these, if that is known.
+    They take the scale and the layout of a `reference`, against which they will be measured.
+    `room` is the largest coordinate of the points that will be measured against these.
 
-    A cloud is `extreme` if it has huge or tiny numbers. It is then held in float64, in a `unit`
-    that suits its typical points, and pairs that still leave the range are measured again.
+    Points are `extreme` if they have huge or tiny numbers. They are then held in float64, in a
+    `unit` that suits the typical point, and pairs that still leave the range are measured again.
     """
 
     def __init__(
@@ -49,42 +55,50 @@ class PreparedPoints:
         metric: Metric,
         dtype: np.dtype,
         device: Device,
-        like: "PreparedPoints | None" = None,
-        reach: float = 0.0,
+        reference: "PreparedPoints | None" = None,
+        room: float = 0.0,
     ) -> None:
-        self.given, self.metric, self.dtype, self.n, self.like = X, metric, dtype, X.shape[0], like
+        self.original = X
+        self.metric = metric
+        self.dtype = dtype
+        self.n: int = X.shape[0]
+        self.reference = reference
         self.precision = coarser(dtype, X)
-        self.indexes: dict[Hashable, Any] = {}  # what a neighbour search builds once
-        self.sparse: bool = like.sparse if like else _stays_sparse(X, metric, device)
+        self.sparse: bool = reference.sparse if reference else _stays_sparse(X, metric, device)
         self.device = device if metric.native and not self.sparse else HOST
-        X = self._held(X, like.working_dtype if like else dtype)
-        self.scale: Scale = like.scale if like else _scale_of(X, metric, reach, self.device)
+        X = self._convert(X, reference.working_dtype if reference else dtype)
+        self.scale: Scale = (
+            reference.scale if reference else _scale_of(X, metric, room, self.device)
+        )
         self.size, self.unit, self.extreme = self.scale
         self.working_dtype: np.dtype = np.dtype(np.float64) if self.extreme else dtype
-        X = self._held(X, self.working_dtype)
+        X = self._convert(X, self.working_dtype)
         # `offsets` is what preparing took from each row's coordinates, but not from their errors.
-        self.points, self.offsets = self._prepared(X)
+        self.points, self.offsets = self._prepare(X)
+        self.n_features: int = self.points.shape[1]
         self.unscaled = X if metric.degree else self.points
 
-    def reaching(self, X: Array) -> "PreparedPoints":
-        """This cloud, or the same points on a scale that has room for those of `X` too."""
-        input_device, values = device_of(X), X.data if sp.issparse(X) else X
+    def with_room_for(self, X: Array) -> "PreparedPoints":
+        """These points, on a scale that suits those of `X` too."""
+        input_device = device_of(X)
+        values = X.data if sp.issparse(X) else X
         with input_device.current():
-            floats = (
-                values if dtype_of(values).kind == "f" else input_device.asarray(values, np.float64)
-            )
-            reach = max_abs(floats, input_device)
-        if reach <= max(self.size, 0 if self.extreme else _LARGEST_SIZE):
+            if dtype_of(values).kind != "f":
+                values = input_device.asarray(values, np.float64)
+            room = max_abs(values, input_device)
+        if room <= max(self.size, 0 if self.extreme else _LARGEST_SIZE):
             return self
-        return PreparedPoints(self.given, self.metric, self.dtype, self.device, reach=reach)
+        return PreparedPoints(self.original, self.metric, self.dtype, self.device, room=room)
 
-    def _held(self, X: Array, dtype: np.dtype) -> Array:
+    def _convert(self, X: Array, dtype: np.dtype) -> Array:
         if self.sparse:
             return sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
         return densified(X, self.device, dtype)
 
-    def _prepared(self, X: Array) -> tuple[Array, np.ndarray]:
-        device, dtype, name = self.device, self.working_dtype, self.metric.name
+    def _prepare(self, X: Array) -> tuple[Array, np.ndarray]:
+        device = self.device
+        dtype = self.working_dtype
+        name = self.metric.name
         offsets = np.broadcast_to(0.0, self.n)
         if name == "haversine":
             _check_radians(X, device)
@@ -101,7 +115,7 @@ class PreparedPoints:
         if name == "haversine":
             return _on_globe(X, device), np.abs(to_host(X)).max(axis=1)
         if name == "correlation":
-            X, means = _less_own_means(X, device)
+            X, means = _center_rows(X, device)
         directions = _directions(X, device)
         if name == "correlation":
             lengths = device.xp.vecdot(X, directions[:, :-1])  # with no square that could overflow
@@ -110,8 +124,8 @@ class PreparedPoints:
 
     @cached_property
     def center(self) -> Array:
-        if self.like:
-            return self.like.center
+        if self.reference:
+            return self.reference.center
         # Any point amid the data will do, and a median of some rows ignores outliers.
         sample = self.device.xp.sort(self.points[:: max(1, self.n // _SAMPLE_ROWS), :], axis=0)
         return sample[sample.shape[0] // 2, :]
@@ -126,34 +140,80 @@ class PreparedPoints:
         return SparsePoints(self.points, kinds.get(str(self.metric.name), dense.SQUARES))
 
     @cached_property
-    def lifted(self) -> Array:
-        """Rows [x, x x, 1] of centred points x, whose product with [-2 y, 1, y y] is |x - y|²."""
-        out = self.device.empty((self.n, self.points.shape[1] + 2), dtype_of(self.points))
-        for rows in slices(self.n, block_length(self.device, 8 * out.shape[1], 1 << 19)):
-            X = self.points[rows, :] - self.center
-            out[rows, :-2], out[rows, -2], out[rows, -1] = X, self.device.xp.vecdot(X, X), 1
-        return out
+    def augmented(self) -> Array:
+        """The centered points, as a factor of their squared distances."""
+        return self._stack(products.augmented, self.working_dtype)
+
+    @property
+    def float32_error(self) -> tuple[float, float]:
+        """Bounds on the error of a squared distance by a float32 product.
+
+        The first is relative to the sum of the two squared norms, and covers the cast, the norms
+        and the product. The second is absolute, for terms that are flushed to zero.
+        """
+        terms = 3 * self.n_features + 16
+        return terms * 2.0**-24, terms * 2.0**-120
+
+    def augment_float32(self) -> Array:
+        """As `augmented`, but with norms so short that products never exceed squared distances."""
+        xp = self.device.xp
+        relative, absolute = self.float32_error
+
+        def augment(X: Array) -> Array:
+            X = xp.clip(X, -FLOAT32_BOX, FLOAT32_BOX) if self.extreme else X
+            X = self.device.asarray(X, np.float32)
+            return products.augmented(X, xp.vecdot(X, X) * (1 - relative) - absolute)
+
+        return self._stack(augment, np.dtype(np.float32))
+
+    augmented_float32 = cached_property(augment_float32)
+
+    def _stack(self, augment: Callable[[Array], Array], dtype: np.dtype) -> Array:
+        center = self.center
+        shape = self.n, self.n_features + 2
+        length = block_length(self.device, 8 * shape[1], tuning.CACHED_BYTES)
+
+        def block(rows: slice) -> Array:
+            return augment(self.points[rows, :] - center)
+
+        return stack_blocks(block, shape, dtype, length, self.device, "distances")
+
+    @cached_property
+    def on_host(self) -> np.ndarray:
+        return HOST.asarray(self.points, np.float64)
+
+    @cached_property
+    def has_many_copies(self) -> bool:
+        """Whether some point may occur very often."""
+        column = np.sort(self.on_host[:, 0])
+        return bool((column[MANY_COPIES:] == column[:-MANY_COPIES]).any())
+
+    @cached_property
+    def kdtree(self) -> cKDTree:
+        return cKDTree(self.on_host, balanced_tree=False)
 
     @cached_property
     def counts(self) -> Array | None:
         """Each point's sum, if its coordinates are counts: those add exactly in any order."""
-        xp, X = self.device.xp, self.points
+        xp = self.device.xp
+        X = self.points
         if xp.min(X) < 0 or xp.any(xp.round(X) != X):
             return None
         sums = xp.sum(X, axis=1)
         return sums if xp.max(sums) < 0.5 / float(np.finfo(self.working_dtype).eps) else None
 
-    def columns(self, index: Any) -> Array:
+    def columns(self, index: Index) -> Array:
         """Some of the points as dense columns."""
         take = row_view if self.sparse else self.device.take
         return densified(take(self.points, index), self.device, None).T
 
     def true_distances(self, raw: Array) -> Array:
-        """From squared distances of prepared points, or from another metric's fold.
+        """From squared distances of prepared points, or from another metric's coordinate sums.
 
         It may overwrite `raw`: fresh memory costs more than the arithmetic.
         """
-        name, xp = self.metric.name, device_of(raw).xp
+        name = self.metric.name
+        xp = device_of(raw).xp
         if name == "euclidean" and self.metric.native:
             raw = sqrt_in_place(raw)
         elif name in ("cosine", "correlation") and self.metric.native:
@@ -182,44 +242,50 @@ def coarser(dtype: np.dtype, X: Array) -> np.dtype:
     return np.dtype(np.float32) if dtype_of(X) == np.float32 else dtype
 
 
-def _scale_of(X: Array, metric: Metric, reach: float, device: Device) -> Scale:
-    size = max(max_abs(X.data if sp.issparse(X) else X, device), reach)
-    spread = _typical_spread(X) or size
-    extreme = spread < _SMALLEST_SPREAD or size > _LARGEST_SIZE
+def _scale_of(X: Array, metric: Metric, room: float, device: Device) -> Scale:
+    size = max(max_abs(X.data if sp.issparse(X) else X, device), room)
+    radius = _typical_radius(X) or size
+    extreme = radius < _SMALLEST_RADIUS or size > _LARGEST_SIZE
     unit = size / _LARGEST_IN_UNITS
     # High powers would overflow at ordinary sizes.
-    if metric.degree and spread and (extreme or metric.name == "minkowski"):
-        unit = max(unit, spread)
+    if metric.degree and radius and (extreme or metric.name == "minkowski"):
+        unit = max(unit, radius)
     elif unit < 1:
         return Scale(size, 1.0, extreme)
-    return Scale(size, 2.0 ** min(max(math.frexp(unit)[1], -1000), 1000), extreme)
+    return Scale(
+        size, 2.0 ** min(max(math.frexp(unit)[1], -_UNIT_EXPONENT), _UNIT_EXPONENT), extreme
+    )
 
 
-def _typical_spread(X: Array) -> float:
+def _typical_radius(X: Array) -> float:
     """How far a typical point lies from the middle, along its farthest axis; 0 if none is seen."""
     sample = X[:: max(1, X.shape[0] // _SAMPLE_ROWS), :]
     if sp.issparse(X):
-        spreads = abs(sample).max(axis=1).toarray().ravel()
+        radii = abs(sample).max(axis=1).toarray().ravel()
     else:
         halves = HOST.asarray(sample, np.float64) / 2  # whose differences cannot overflow
         middle = np.sort(halves, axis=0)[len(halves) // 2]
-        spreads = np.abs(halves - middle).max(axis=1)
-    spreads = np.sort(spreads[spreads > 0])
-    return 2 * min(float(spreads[len(spreads) // 2]), _LARGEST_IN_UNITS) if len(spreads) else 0.0
+        radii = np.abs(halves - middle).max(axis=1)
+    radii = np.sort(radii[radii > 0])
+    return 2 * min(float(radii[len(radii) // 2]), _LARGEST_IN_UNITS) if len(radii) else 0.0
 
 
 def _stays_sparse(X: Array, metric: Metric, device: Device) -> bool:
     """Dense products are quicker unless a matrix is wide and nearly empty."""
-    if not sp.issparse(X) or X.shape[1] <= 64 or (metric.native and metric.name == "correlation"):
+    if not sp.issparse(X) or X.shape[1] <= tuning.SPARSE_FEATURES:
         return False
-    return 20 * X.nnz < math.prod(X.shape) or not fits(32 * math.prod(X.shape), device)
+    if metric.native and metric.name == "correlation":  # centering fills the rows
+        return False
+    entries = math.prod(X.shape)
+    return X.nnz < tuning.SPARSE_DENSITY * entries or not fits(32 * entries, device)
 
 
 def _check_radians(X: Array, device: Device) -> None:
     if X.shape[1] != 2:
         raise ValueError("The haversine metric needs 2 columns: latitude and longitude.")
     for column, (angle, limit) in enumerate([("latitude", math.pi / 2), ("longitude", math.tau)]):
-        if (size := max_abs(X[:, column], device)) > limit * (1 + _ANGLE_ROUNDING):
+        size = max_abs(X[:, column], device)
+        if size > limit * (1 + _ANGLE_ROUNDING):
             raise ValueError(
                 f"The haversine metric takes latitude and longitude in radians, but a {angle} has "
                 f"the magnitude {size:g}. Convert degrees with numpy.radians, and put the "
@@ -233,14 +299,16 @@ def _on_globe(X: Array, device: Device) -> Array:
     return xp.stack([ring * xp.cos(X[:, 1]), ring * xp.sin(X[:, 1]), xp.sin(X[:, 0])], axis=1)
 
 
-def _less_own_means(X: Array, device: Device) -> tuple[Array, Array]:
+def _center_rows(X: Array, device: Device) -> tuple[Array, Array]:
     """Centred rows, and their means."""
-    xp, first = device.xp, X[:, :1]
+    xp = device.xp
+    first = X[:, :1]
     X = X - first
-    if xp.any(flat := xp.all(X == 0, axis=1)):
+    constant = xp.all(X == 0, axis=1)
+    if xp.any(constant):
         raise ValueError(
-            f"Row {int(xp.nonzero(flat)[0][0])} is constant, so its correlation with other rows "
-            "is undefined. Drop it, or choose another metric."
+            f"Row {int(xp.nonzero(constant)[0][0])} is constant, so its correlation with other "
+            "rows is undefined. Drop it, or choose another metric."
         )
     means = xp.mean(X, axis=1, keepdims=True)
     return X - means, (first + means)[:, 0]
@@ -259,10 +327,12 @@ def _directions(X: Array, device: Device) -> Array:
     return X
 
 
-def _sparse_directions(X: Any) -> Any:
+def _sparse_directions(X: CsrArray) -> CsrArray:
     """As `_directions`."""
-    (n, d), size = X.shape, np.zeros(X.shape[0])
-    rows, values = row_of(X), X.data.astype(np.float64)
+    n, d = X.shape
+    rows = row_of(X)
+    values = X.data.astype(np.float64)
+    size = np.zeros(n)
     np.maximum.at(size, rows, np.abs(values))
     zero = size == 0
     values /= (size + zero)[rows]

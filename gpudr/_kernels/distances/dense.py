@@ -1,11 +1,10 @@
-"""Distances as a fold over coordinates, for metrics and pairs that a matrix product cannot give.
+"""Distances as sums over coordinates, for metrics and pairs that a matrix product cannot give.
 
 Points come as columns, so that neighbouring lanes or threads read neighbouring memory.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.spatial.distance import cdist
 
 from gpudr._kernels.array_ops import c_contiguous
@@ -23,7 +22,9 @@ from gpudr._kernels.jit.forms import (
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.memory import block_length
+from gpudr._tuning import pairwise as tuning
 
+# The kinds of term: see `add_coordinate`.
 SQUARES, ABSOLUTE, LARGEST, UNEQUAL, SUMS, POWERS, WHOLE_POWERS = range(7)
 
 _THREADS = 128
@@ -32,7 +33,7 @@ _IN_SCIPY |= {UNEQUAL: "hamming", SUMS: "cityblock"}
 
 
 @shared
-def add_coordinate(kind: Any, total: Any, a: Any, b: Any, p: Any) -> Any:
+def add_coordinate(kind: int, total: Array, a: Array, b: Array, p: float) -> Array:
     if kind == SQUARES:
         return total + (a - b) * (a - b)
     if kind == ABSOLUTE:
@@ -58,33 +59,34 @@ def add_coordinate(kind: Any, total: Any, a: Any, b: Any, p: Any) -> Any:
 
 
 def coordinate_sums(
-    kind: int, A: Array, B: Array, p: float, dtype: Any, device: Device, pairs: float
+    kind: int, A: Array, B: Array, p: float, dtype: DTypeLike, device: Device, pairs: float
 ) -> Array:
-    """The fold for every column of `A` against every column of `B`, in a job of so many pairs."""
-    (d, m), n = A.shape, B.shape[1]
-    kind = WHOLE_POWERS if kind == POWERS and p in (3, 4, 5, 6) else kind
-    p, kind_of_form = np.dtype(dtype).type(p), select_form(device, pairs)
-    if kind_of_form == "gpu":
-        out, B = device.empty((m, n), dtype), c_contiguous(B, device)
-        _coordinate_sums_gpu(-(-m * n // _THREADS), _THREADS, np.int32(kind), A, B, p, out)
-    elif kind_of_form == "cpu":
-        out, points = np.empty((m, n), dtype), readonly(A.T)
-        for columns in slices(n, max(128, 4096 // d)):
-            _coordinate_sums_cpu(kind, points, readonly(B[:, columns]), p, out, columns.start)
-    elif device.is_host and kind in _IN_SCIPY:
+    """For every column of `A` against every column of `B`, in a job of so many pairs."""
+    d, m = A.shape
+    n = B.shape[1]
+    if kind == POWERS and p in (3, 4, 5, 6):
+        kind = WHOLE_POWERS
+    typed_p = np.array(p, dtype)[()]
+    form = select_form(device, pairs)
+    if form == "portable" and device.is_host and kind in _IN_SCIPY:
         out = cdist(A.T, -B.T if kind == SUMS else B.T, _IN_SCIPY[kind])
-        out = (np.rint(out * d) if kind == UNEQUAL else out).astype(dtype, copy=False)
-    else:
-        out, step, B = (
-            device.empty((m, n), dtype),
-            add_coordinate.on(device.xp),
-            c_contiguous(B, device),
-        )
-        for rows in slices(m, block_length(device, 8 * n, 1 << 18)):
-            total = device.zeros((rows.stop - rows.start, n), dtype)
-            for axis in range(d):
-                total = step(kind, total, A[axis, rows, None], B[axis, None, :], float(p))
-            out[rows, :] = total
+        return (np.rint(out * d) if kind == UNEQUAL else out).astype(dtype, copy=False)
+    out = device.empty((m, n), dtype)
+    if form == "cpu":
+        points = readonly(A.T)
+        for columns in slices(n, max(tuning.STRIP_POINTS, tuning.STRIP_COORDINATES // d)):
+            _coordinate_sums_cpu(kind, points, readonly(B[:, columns]), typed_p, out, columns.start)
+        return out
+    B = c_contiguous(B, device)
+    if form == "gpu":
+        _coordinate_sums_gpu(-(-m * n // _THREADS), _THREADS, np.int32(kind), A, B, typed_p, out)
+        return out
+    add = add_coordinate.on(device.xp)
+    for rows in slices(m, block_length(device, 8 * n, tuning.CACHED_BYTES)):
+        total = device.zeros((rows.stop - rows.start, n), dtype)
+        for axis in range(d):
+            total = add(kind, total, A[axis, rows, None], B[axis, None, :], float(typed_p))
+        out[rows, :] = total
     return out
 
 
@@ -123,9 +125,10 @@ def _add_row(kind: int, total: Array, a: float, strip: Array, axis: int, p: floa
 
 
 @gpu_kernel
-def _coordinate_sums_gpu(kind: Any, A: Array, B: Array, p: Any, out: Array) -> None:
+def _coordinate_sums_gpu(kind: int, A: Array, B: Array, p: float, out: Array) -> None:
     at = np.int64(cuda.blockIdx.x) * np.int64(cuda.blockDim.x) + np.int64(cuda.threadIdx.x)
-    i, j = at // np.int64(B.shape[1]), at % np.int64(B.shape[1])
+    i = at // np.int64(B.shape[1])
+    j = at % np.int64(B.shape[1])
     if i < np.int64(A.shape[1]):
         total = p - p  # a zero of the data's own type
         for axis in range(np.int32(A.shape[0])):
@@ -135,14 +138,14 @@ def _coordinate_sums_gpu(kind: Any, A: Array, B: Array, p: Any, out: Array) -> N
 
 def paired_squares(A: Array, i: Array, B: Array, j: Array, device: Device, pairs: float) -> Array:
     """Squared distances from rows `A[i]` to rows `B[j]`, by differences in float64."""
-    xp, out = device.xp, device.empty(i.shape[0])
+    out = device.empty(i.shape[0])
     if select_form(device, pairs) == "cpu" and A.flags.c_contiguous and B.flags.c_contiguous:
         _paired_cpu(readonly(A), readonly(i), readonly(B), readonly(j), out)
         return out
-    for part in slices(i.shape[0], block_length(device, 8 * A.shape[1], 1 << 18)):
+    for part in slices(i.shape[0], block_length(device, 8 * A.shape[1], tuning.CACHED_BYTES)):
         difference = device.asarray(device.take(A, i[part]), np.float64)
         difference -= device.take(B, j[part])
-        out[part] = xp.vecdot(difference, difference)
+        out[part] = device.xp.vecdot(difference, difference)
     return out
 
 

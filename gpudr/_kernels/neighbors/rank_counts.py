@@ -8,7 +8,9 @@ from gpudr._kernels.jit.forms import cpu_kernel, readonly, select_form
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import Array, Device, to_host
 
-_STRIP = 128  # columns that are counted at once, and searched if one of them is in doubt
+_STRIP = (
+    128  # columns that are counted at once, and searched if one of them lies between the bounds
+)
 
 
 def count_below(
@@ -25,21 +27,24 @@ def count_below(
     Yields the row, slot, column and value of the entries from `low` to `high`, about `at_once` at
     a time: among duplicates, that can be every entry for every slot.
     """
-    xp, width = device.xp, tile.shape[1]
+    xp = device.xp
+    width = tile.shape[1]
     if select_form(device, pairs) == "cpu":
         arguments = readonly(tile), readonly(low), readonly(high), below
-        doubts, done = np.empty((at_once + width, 3), np.int64), 0
+        between = np.empty((at_once + width, 3), np.int64)
+        done = 0
         while done < low.size:
-            done, count = _count_cpu(*arguments, doubts, done)
-            i, slot, j = doubts[:count].T
+            done, count = _count_cpu(*arguments, between, done)
+            i, slot, j = between[:count].T
             yield i, slot, j, tile[i, j].astype(np.float64)
         return
-    found, count = [], 0
+    found = []
+    count = 0
     for slot in range(low.shape[1]):
         under = tile < device.asarray(low[:, slot, None])
         below[:, slot] += to_host(xp.count_nonzero(under, axis=1))
-        doubt = xp.reshape((tile <= device.asarray(high[:, slot, None])) ^ under, (-1,))
-        cells = xp.nonzero(doubt)[0]
+        inside = xp.reshape((tile <= device.asarray(high[:, slot, None])) ^ under, (-1,))
+        cells = xp.nonzero(inside)[0]
         for part in slices(cells.shape[0], at_once):
             i, j = np.divmod(to_host(cells[part]), width)
             values = to_host(tile[device.asarray(i), device.asarray(j)]).astype(np.float64)
@@ -47,32 +52,35 @@ def count_below(
             count += len(i)
             if count >= at_once:
                 yield tuple(map(np.concatenate, zip(*found, strict=True)))
-                found, count = [], 0
+                found = []
+                count = 0
     if found:
         yield tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
 @cpu_kernel()
 def _count_cpu(
-    tile: Array, low: Array, high: Array, below: Array, doubts: Array, first: int
+    tile: Array, low: Array, high: Array, below: Array, between: Array, resume: int
 ) -> tuple[int, int]:
-    """From the `first` bound on, until `doubts` is full. Returns the next bound, and the doubts."""
+    """From bound `resume` on, until `between` is full. Returns the next bound, and the count."""
     count = 0
-    for bound in range(first, low.size):
-        if count + tile.shape[1] > len(doubts):
+    for bound in range(resume, low.size):
+        if count + tile.shape[1] > len(between):
             return bound, count
         i, slot = divmod(bound, low.shape[1])
-        least, most = low[i, slot], high[i, slot]
+        least = low[i, slot]
+        most = high[i, slot]
         for start in range(0, tile.shape[1], _STRIP):
-            lo, hi = np.uint64(start), np.uint64(min(start + _STRIP, tile.shape[1]))
-            under, up_to = np.int32(0), np.int32(0)
-            for j in range(lo, hi):
+            stop = np.uint64(min(start + _STRIP, tile.shape[1]))
+            under = np.int32(0)
+            up_to = np.int32(0)
+            for j in range(np.uint64(start), stop):
                 under = np.int32(under + (tile[i, j] < least))
                 up_to = np.int32(up_to + (tile[i, j] <= most))
             below[i, slot] += under
             if up_to > under:
-                for j in range(lo, hi):
+                for j in range(np.uint64(start), stop):
                     if (least <= tile[i, j]) & (tile[i, j] <= most):
-                        doubts[count, 0], doubts[count, 1], doubts[count, 2] = i, slot, j
+                        between[count, 0], between[count, 1], between[count, 2] = i, slot, j
                         count += 1
     return low.size, count

@@ -1,19 +1,18 @@
 """The few smallest values of each row of a matrix that arrives in tiles. Ties fall either way."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpudr._kernels.array_ops import smallest_first
 from gpudr._kernels.jit.forms import cpu_kernel, cuda, gpu_kernel, readonly, select_form, shared
 from gpudr._runtime.devices.device import Array, Device
+from gpudr._tuning import neighbors as tuning
 
 _THREADS = 64
-_LONGEST_LIST = 256  # beyond this, insertion loses to sorting
 
 
 @shared
-def insert(values: Array, index: Array, row: Any, value: Any, column: Any) -> Any:
+def insert(values: Array, index: Array, row: int, value: float, column: int) -> float:
     """Put a value that beats the last of a sorted list in its place; returns the new last."""
     last = np.int64(values.shape[1]) - 1
     at = last
@@ -29,11 +28,14 @@ def insert(values: Array, index: Array, row: Any, value: Any, column: Any) -> An
 class TopK:
     """Sorted lists of `count` values with their columns. Unfilled places hold infinity."""
 
-    def __init__(self, rows: int, count: int, dtype: Any, device: Device, pairs: float) -> None:
+    def __init__(
+        self, rows: int, count: int, dtype: DTypeLike, device: Device, pairs: float
+    ) -> None:
         self.values = device.full((rows, count), np.inf, dtype)
         self.index = device.zeros((rows, count), np.int64)
         self.device = device
-        self.form = select_form(device, pairs) if count <= _LONGEST_LIST else "portable"
+        short = count <= tuning.LONGEST_INSERTION_LIST
+        self.form = select_form(device, pairs) if short else "portable"
 
     def offer(self, tile: Array, rows: slice, columns: slice, mirrored: bool) -> None:
         """Take in a tile and, if `mirrored`, its transpose as the tile at (columns, rows)."""
@@ -52,7 +54,8 @@ class TopK:
                 -(-tile.shape[0] // _THREADS), _THREADS, tile, self.values, self.index, *starts
             )
             return
-        xp, count = self.device.xp, self.values.shape[1]
+        xp = self.device.xp
+        count = self.values.shape[1]
         values = xp.concat([self.values[rows, :], tile], axis=1)
         best = smallest_first(values, count, self.device)
         kept = xp.take_along_axis(self.index[rows, :], best % count, axis=1)
@@ -76,7 +79,7 @@ def _offer_cpu(
 
 
 @gpu_kernel
-def _offer_gpu(tile: Array, values: Array, index: Array, row: Any, column: Any) -> None:
+def _offer_gpu(tile: Array, values: Array, index: Array, row: int, column: int) -> None:
     i = np.int64(cuda.blockIdx.x) * np.int64(cuda.blockDim.x) + np.int64(cuda.threadIdx.x)
     if i < np.int64(tile.shape[0]):
         bound = values[row + i, np.int64(values.shape[1]) - 1]
