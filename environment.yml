@@ -7,6 +7,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - array-api-compat>=1.12
+  - array-api-extra>=0.11
   - cupy>=14
   - dask-core
   - distributed
@@ -14,6 +15,7 @@ dependencies:
   - jupyterlab
   - llvmlite>=0.44
   - matplotlib-base
+  - narwhals>=2.0
   - numba>=0.61
   - numpy>=2.0
   - pandas

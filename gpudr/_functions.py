@@ -6,13 +6,16 @@ import numpy as np
 
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
+from gpudr._algorithms.pairwise.input import is_precomputed
 from gpudr._algorithms.pairwise.metrics import MetricName, fitted_metric, read_metric
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed, table_side
+from gpudr._algorithms.tables.labelled import read_table
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data, check_labels, read, read_points
+from gpudr._runtime.inputs.names import check_order
+from gpudr._runtime.inputs.read import Data, check_rows, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require
 from gpudr._runtime.parameters import check_choice, check_flag
@@ -40,6 +43,7 @@ def pairwise_distances(
         metrics, weighted ones and callables run on the host. "precomputed" checks a table and
         returns it square.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
     **params
         The metric's own, such as `p`; and `n_jobs`, the number of threads.
 
@@ -55,14 +59,14 @@ def pairwise_distances(
            [5., 0.]])
     """
     n_jobs = params.pop("n_jobs", None)
-    if isinstance(metric, str) and metric == "precomputed":
+    if is_precomputed(metric):
         return _checked_table(X, Y, backend)
     parsed, data = read_metric(metric, params), read_points(X)
     other = data if Y is None or Y is X else read_points(Y, "Y")
     (m, d), n = data.shape, other.shape[0]
     if other.shape[1] != d:
         raise ValueError(f"X has {d} features and Y has {other.shape[1]}; they must be equal.")
-    check_labels(other.columns, data.columns, "The columns of Y differ from those of X")
+    check_order(other.columns, data.columns, "The columns of Y differ from those of X")
     for each in {id(data): data, id(other): other}.values():
         each.check_finite()
     dtype = np.result_type(data.dtype, other.dtype)
@@ -77,9 +81,10 @@ def pairwise_distances(
 
 
 def _checked_table(X: Data, Y: Data, backend: Backend | None) -> Array:
-    data = read(X)
     if Y is not None:
-        return data.restore(check_new_rows(read_points(X)).values)
+        data = check_rows(read(X))
+        return data.restore(check_new_rows(data).values)
+    data = read_table(X)
     with job(backend, data.device, table_side(data) ** 2) as device:
         return data.restore(read_precomputed(data, device).matrix())
 
@@ -97,7 +102,7 @@ def shortest_path(
 
     Parameters
     ----------
-    graph : array of shape (n, n), sparse or dense
+    graph : array of shape (n, n), sparse or dense; a networkx graph; or a list of edges
         As in SciPy: every stored entry of a sparse matrix is an edge, zeros included; in a dense
         one, zero, infinity and NaN mean no edge; in a masked one, the mask does. Of repeated
         entries the shortest counts, except that SciPy sums those of the COO format.
@@ -122,7 +127,7 @@ def shortest_path(
     """
     check_choice("method", method, get_args(PathMethod))
     check_flag("directed", directed)
-    data = read(graph, "graph", graph=True)
+    data = read_table(graph, "graph", "directed graph")
     n = data.shape[0] if data.shape else 0
     if data.shape != (n, n) or not n:
         raise ValueError(

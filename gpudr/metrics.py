@@ -40,12 +40,21 @@ def trustworthiness(
     ----------
     X : array of shape (n_samples, n_features), or a table if `metric` is "precomputed"
     X_embedded : array of shape (n_samples, n_components)
+        If its rows and those of `X` both have names, they are matched by them.
     n_neighbors : int, default=5
         Less than half of `n_samples`. Equal distances rank by index.
     metric : str or callable, default="euclidean"
         For `X`. The embedding's distances are Euclidean.
     backend : {"auto", "numpy", "cupy"} or None, default=None
         Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    - Venna and Kaski (2001). Neighborhood preservation in nonlinear projection methods. ICANN.
 
     Examples
     --------
@@ -68,7 +77,27 @@ def continuity(
     metric: MetricName = "euclidean",
     backend: Backend | None = None,
 ) -> float:
-    """Whether the data's neighbours stay neighbours: `trustworthiness` the other way round."""
+    """Whether the data's neighbours stay neighbours: `trustworthiness` the other way round.
+
+    Parameters
+    ----------
+    X, X_embedded, n_neighbors, metric, backend
+        As in `trustworthiness`.
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    - Venna and Kaski (2006). Local multidimensional scaling. Neural Networks 19.
+
+    Examples
+    --------
+    >>> from gpudr.metrics import continuity
+    >>> continuity([[0], [1], [3], [7], [15]], [[0], [1], [3], [7], [-1]], n_neighbors=1) < 1
+    True
+    """
     with _both(X, X_embedded, metric, backend) as (_, given, embedded):
         return _rank_measure(embedded, given, n_neighbors)
 
@@ -85,7 +114,7 @@ def stress(
     ties: TieRule = "primary",
     backend: Backend | None = None,
 ) -> float:
-    """The sum over pairs of w (d - δ)², for embedded d and given δ: the `stress_` of `MDS`.
+    """The sum over pairs of w (d - δ)², for embedded d and given δ: the `stress_` of `gpudr.MDS`.
 
     Parameters
     ----------
@@ -94,7 +123,16 @@ def stress(
     normalized : bool, default=False
         Return Kruskal's Stress-1, the root of the stress over the sum of w d².
     weights, metric_mds, ties
-        As in `MDS`. Non-metric stress takes memory for every pair.
+        As in `gpudr.MDS`. Non-metric stress takes memory for every pair.
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    - Kruskal (1964). Multidimensional scaling by optimizing goodness of fit to a nonmetric
+      hypothesis. Psychometrika 29.
 
     Examples
     --------
@@ -114,9 +152,24 @@ def stress(
 def residual_variance(
     X: Data, X_embedded: Data, *, metric: MetricName = "euclidean", backend: Backend | None = None
 ) -> float:
-    """1 - r² of the given distances against the embedded ones. Arguments as in `stress`.
+    """1 - r² of the given distances against the embedded ones.
 
-    For geodesic distances, use `Isomap.residual_variance`.
+    For geodesic distances, use `gpudr.Isomap.residual_variance`.
+
+    Parameters
+    ----------
+    X, X_embedded, metric, backend
+        As in `trustworthiness`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from gpudr.metrics import residual_variance
+    >>> round(residual_variance([[0], [1], [3]], [[0], [2], [6]]), 9)
+    0.0
     """
     with _both(X, X_embedded, metric, backend) as (_, given, embedded):
         return float(residuals.residual_variance(Passes(given, reuse=False), embedded.X)[-1])
@@ -133,7 +186,8 @@ def _rank_measure(ranking: DistanceSource, neighbors: DistanceSource, k: int) ->
 def _both(
     X: Data, X_embedded: Array, metric: MetricName, backend: Backend | None, missing: bool = False
 ) -> Iterator[tuple[DistanceInput, DistanceSource, PointDistances]]:
-    given, embedded = read_distance_input(X, metric, None), read_dense(X_embedded, "X_embedded")
+    given = read_distance_input(X, metric, None)
+    embedded = read_dense(X_embedded, "X_embedded").matched_to(given.data.index)
     if embedded.shape[0] != given.n:
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")
     with (

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpudr._algorithms.pairwise.input import read_distance_input
-from gpudr._algorithms.stress.ordinal import TIES
+from gpudr._algorithms.pairwise.metrics import MetricName
+from gpudr._algorithms.stress.ordinal import TIES, TieRule
 from gpudr._estimators.isomap import Isomap
 from gpudr._estimators.proximity import ProximityEstimator
 from gpudr._plotting.arguments import (
+    Coordinates,
+    by_name,
     read_by_dimension,
     read_coordinates,
     read_embeddings,
     read_labels,
+    style_by_name,
 )
 from gpudr._plotting.canvas import LITERAL, add_note, marker_look, new_axes, pyplot, titled
 from gpudr._plotting.colors import color_or_c, read_colors
@@ -23,8 +27,16 @@ from gpudr._plotting.legends import add_legend, explain_colors
 from gpudr._plotting.maps import draw_map, drawn_width, new_panels, projection
 from gpudr._plotting.quality import figure_of, given_distances, monotone_fit
 from gpudr._plotting.sampling import restricted, sample, sample_pairs
+from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.parameters import check_choice, check_flag, check_integer, generator
+from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.parameters import (
+    RandomState,
+    check_choice,
+    check_flag,
+    check_integer,
+    generator,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,10 +49,10 @@ _MOST_DRAWN = 60_000  # markers that Matplotlib draws in about half a second
 
 
 def embedding(
-    Y: Any,
-    color: Any = None,
+    Y: Data,
+    color: Data = None,
     *,
-    labels: Any = None,
+    labels: Data = None,
     ax: Axes | None = None,
     title: str | None = None,
     discrete: bool | None = None,
@@ -56,9 +68,11 @@ def embedding(
         Of more than three components the first two are drawn, or three if `ax` is 3-D.
     color : array of shape (n_samples,), a Matplotlib colour, RGB(A) rows, or None
         Classes get a legend, and values a colour bar. Missing entries are grey. Of more than
-        40 classes, the smallest share one colour.
-    labels : array of shape (n_samples,) or None
-        Text beside each point, drawn literally. Empty and missing entries are left out.
+        40 classes, the smallest share one colour. Classes that are colours are drawn in them.
+        If the points have names, a pandas Series or a dictionary is matched by name.
+    labels : array of shape (n_samples,), True or None
+        Text beside each point, drawn literally. Empty and missing entries are left out. It is
+        matched like `color`. True shows the points' names.
     ax : Axes or None, default=None
         A new figure if None.
     title : str or None, default=None
@@ -76,6 +90,7 @@ def embedding(
     Returns
     -------
     Axes
+        The one that was drawn on.
 
     Examples
     --------
@@ -89,14 +104,16 @@ def embedding(
     plt = pyplot()
     check_flag("legend", legend)
     check_integer("max_points", max_points, optional=True)
-    points, names = read_coordinates(Y)
-    colors = read_colors(color_or_c(color, style), len(points), discrete)
-    texts = read_labels(labels, len(points))
+    points, axis_names, samples = read_coordinates(Y)
+    color = by_name(color_or_c(color, style), samples, "color")
+    colors = read_colors(color, len(points), discrete)
+    texts = read_labels(labels, len(points), samples)
+    style = style_by_name(style, samples)
     if ax is None:
         size = (6.4, 2.6) if points.shape[1] == 1 else None
         ax = new_axes(plt, size, **projection(points))
     drawn = draw_map(
-        ax, points[:, : drawn_width(points, ax)], names, colors, texts, max_points, style
+        ax, points[:, : drawn_width(points, ax)], axis_names, colors, texts, max_points, style
     )
     if legend:
         explain_colors(colors, drawn, ax)
@@ -105,20 +122,20 @@ def embedding(
 
 @public_call
 def compare(
-    X: Any,
+    X: Data,
     embeddings: Mapping[Any, Any] | Sequence[Any],
-    color: Any = None,
+    color: Data = None,
     *,
-    labels: Any = None,
+    labels: Data = None,
     ax: Any = None,
-    metric: Any = None,
+    metric: MetricName | None = None,
     measures: Sequence[str] | None = None,
     n_neighbors: int = 5,
     max_measured: int | None = 5000,
     discrete: bool | None = None,
     legend: bool = True,
     max_points: int | None = _MOST_DRAWN,
-    backend: str | None = None,
+    backend: Backend | None = None,
     **style: Any,
 ) -> Figure:
     """Draw embeddings of the same data side by side, each with figures of its quality.
@@ -170,16 +187,21 @@ def compare(
         tables = any(getattr(item, "metric", None) == "precomputed" for _, item in named)
         metric = "precomputed" if tables else "euclidean"
     given = read_distance_input(X, metric, None)
-    read_out = [read_coordinates(item, X, given.n, f"embeddings[{key!r}]") for key, item in named]
-    colors = read_colors(color_or_c(color, style), given.n, discrete)
-    texts = read_labels(labels, given.n)
+    samples = given.data.names
+    read_out: list[Coordinates] = []
+    for key, item in named:
+        read_out.append(read_coordinates(item, given, f"embeddings[{key!r}]", samples))
+        samples = read_out[-1].sample_names if samples is None else samples
+    colors = read_colors(by_name(color_or_c(color, style), samples, "color"), given.n, discrete)
+    texts = read_labels(labels, given.n, samples)
+    style = style_by_name(style, samples)
     axes = [] if ax is None else list(np.ravel(ax))
     if ax is not None and len(axes) != len(named):
         raise ValueError(f"ax has {len(axes)} Axes, but there are {len(named)} embeddings.")
-    maps = [Y[:, : drawn_width(Y, axes[k] if axes else None)] for k, (Y, _) in enumerate(read_out)]
+    maps = [Y[:, : drawn_width(Y, axes[k] if axes else None)] for k, (Y, *_) in enumerate(read_out)]
 
     chosen = sample(given.n, max_measured or given.n, generator(None))
-    part, missing = restricted(X, given, chosen, backend)
+    part, missing = restricted(given, chosen, backend)
     if measures is None:
         measures = ["stress"] if missing or given.n < 3 else _MEASURES[:3]
     k = min(n_neighbors, (len(chosen) - 1) // 2)
@@ -192,7 +214,7 @@ def compare(
         beside = axes[-1]
     else:
         axes, beside = new_panels(plt, maps)
-    for panel, Y, (_, names), (key, _), lines in zip(
+    for panel, Y, (_, names, _), (key, _), lines in zip(
         axes, maps, read_out, named, notes, strict=True
     ):
         drawn = draw_map(panel, Y, names, colors, texts, max_points, style)
@@ -204,7 +226,7 @@ def compare(
     return axes[0].figure.figure
 
 
-def scree(model: Any, *, ax: Axes | None = None, title: str | None = None, **style: Any) -> Axes:
+def scree(model: Data, *, ax: Axes | None = None, title: str | None = None, **style: Any) -> Axes:
     """Draw how much each dimension adds, to choose `n_components`.
 
     Parameters
@@ -257,18 +279,18 @@ def scree(model: Any, *, ax: Axes | None = None, title: str | None = None, **sty
 
 @public_call
 def shepard(
-    X: Any,
-    Y: Any = None,
+    X: Data,
+    Y: Data = None,
     *,
     ax: Axes | None = None,
     title: str | None = None,
-    metric: Any = None,
+    metric: MetricName | None = None,
     metric_mds: bool | None = None,
-    ties: str | None = None,
-    weights: Any = None,
+    ties: TieRule | None = None,
+    weights: Data = None,
     max_pairs: int = 20_000,
-    random_state: Any = None,
-    backend: str | None = None,
+    random_state: RandomState = None,
+    backend: Backend | None = None,
     **style: Any,
 ) -> Axes:
     """Draw the embedded distance of each pair of points against the given one.

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpudr._estimators.state import Model, Stored, from_pickle, to_pickle
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, to_host
-from gpudr._runtime.inputs.read import Data, Input, check_labels, read_points
+from gpudr._runtime.inputs.names import check_order
+from gpudr._runtime.inputs.read import Data, Input, read_points
 from gpudr._runtime.job import job
 
 M = TypeVar("M", bound=Model)
@@ -36,13 +37,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         state = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         state["n_features_in_"] = data.shape[-1]
         state["backend_"] = device.name
-        if data.columns is not None:
-            # scikit-learn's rule for feature_names_in_, kept away from this estimator until the end
-            names = BaseEstimator()
-            validate_data(names, X, skip_check_array=True)
-            state |= vars(names)
+        if _has_feature_names(data):
+            state["feature_names_in_"] = np.asarray(data.columns, object)
         state["_model"] = model
-        state["_input"] = replace(data, values=np.empty(0, data.dtype), index=None)
+        state["_input"] = replace(data, values=np.empty(0, data.dtype), frame=None)
         self.__dict__ = state | fitted
 
     def _check_fitted(self) -> None:
@@ -53,32 +51,38 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Rows with the columns that were fitted."""
         self._check_fitted()
         data = read_points(X, lazy=lazy)
-        self._check_columns(X, data)
+        self._check_columns(data)
         return data
 
-    def _check_columns(self, X: Data, data: Input) -> None:
-        named = data.columns is not None or hasattr(self, "feature_names_in_")
+    def _check_columns(self, data: Input) -> None:
+        named = _has_feature_names(data) and data.frame is not None
         problem = ""
-        if named or data.shape[1] != self.n_features_in_:
+        if named or hasattr(self, "feature_names_in_") or data.shape[1] != self.n_features_in_:
             try:
-                validate_data(
-                    self, X if data.columns else data.values, skip_check_array=True, reset=False
-                )
+                X = data.frame if named else data.values
+                validate_data(self, X, skip_check_array=True, reset=False)
             except ValueError as error:
                 problem = str(error)
         # scikit-learn looks only at labels that are text, and does not name reordered ones.
-        check_labels(
+        check_order(
             data.columns, self._input.columns, f"{problem}The columns differ from the fit's"
         )
         if problem:
             raise ValueError(problem)
 
     def _output(self, data: Input, Y: Array) -> Array:
-        """The result of a transform. A frame, if `set_output` asks for one, needs a host array."""
+        """The result of a transform, as `set_output` asks for it."""
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
-        if (chosen or sklearn.get_config()["transform_output"]) != "default":
-            return to_host(Y).astype(data.dtype, copy=False)
-        return data.restore(Y)
+        container = chosen or sklearn.get_config()["transform_output"]
+        if container == "default":
+            return data.restore(Y)
+        Y = to_host(Y).astype(data.dtype, copy=False)
+        if container != "pandas":
+            return Y
+        import pandas
+
+        # scikit-learn names the columns. It would take the index from the argument itself.
+        return pandas.DataFrame(Y, data.index, copy=False)
 
     def __dir__(self) -> list[str]:
         # scikit-learn reads every listed attribute to display an estimator.
@@ -100,3 +104,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
+
+
+def _has_feature_names(data: Input) -> bool:
+    """By scikit-learn's rule."""
+    return data.columns is not None and all(isinstance(label, str) for label in data.columns)

@@ -28,7 +28,7 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
         The number of dimensions of the map. An axis whose eigenvalue is not positive is zero.
     metric : str or callable, default="euclidean"
         See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
-        frame, or a condensed vector.
+        condensed vector, or a labelled table or list of pairs.
     metric_params : dict or None, default=None
         The metric's own parameters.
     correction : {"lingoes", "cailliez"} or None, default=None
@@ -50,6 +50,8 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
         The correction's c, or 0.
     dissimilarity_matrix_ : array of shape (n_samples, n_samples)
         Computed when first read. A precomputed one is the caller's own, and is not pickled.
+    sample_names_ : array of shape (n_samples,)
+        Only if the rows of `X` had names.
     n_features_in_ : int
     feature_names_in_ : array of shape (n_features_in_,)
         Only if `X` had columns named by strings.

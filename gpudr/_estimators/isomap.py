@@ -52,8 +52,8 @@ class Isomap(ProximityEstimator[IsomapModel]):
     n_jobs : int or None, default=None
         Threads. None is every core that the process may use.
     metric : str or callable, default="minkowski"
-        See `pairwise_distances`. "precomputed" takes a square matrix, a frame, a condensed
-        vector, or a sparse matrix whose stored entries are the candidate edges.
+        See `pairwise_distances`. "precomputed" takes a table as `MDS` does, with infinity for no
+        edge; or a graph (sparse, networkx, or a list of some pairs) of the candidate edges.
     p : float, default=2
         The order of the Minkowski metric.
     metric_params : dict or None, default=None
@@ -74,6 +74,8 @@ class Isomap(ProximityEstimator[IsomapModel]):
     eigenvalues_ : array of shape (n_components,)
     dist_matrix_ : array of shape (n_samples, n_samples)
         The geodesics, computed when first read.
+    sample_names_ : array of shape (n_samples,)
+        Only if the rows of `X` had names.
     n_features_in_ : int
     feature_names_in_ : array of shape (n_features_in_,)
         Only if `X` had columns named by strings.
@@ -210,7 +212,7 @@ class Isomap(ProximityEstimator[IsomapModel]):
         -------
         array of shape (n_queries, n_components)
         """
-        return self._transform(X, sparse=True)
+        return self._transform(X, absent="inf")
 
     def reconstruction_error(self) -> float:
         """How far the map's inner products are from those of the geodesics, as in scikit-learn.

@@ -53,7 +53,8 @@ class MDS(ProximityEstimator[StressModel]):
         For ``init="random"``.
     metric : str or callable, default="euclidean"
         See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
-        frame, or a condensed vector. NaN there is a missing pair, and a zero is a distance.
+        condensed vector, or a labelled table or list of pairs. NaN there is a missing pair, and
+        a zero is a distance.
     metric_params : dict or None, default=None
         The metric's own parameters.
     normalized_stress : bool or "auto", default="auto"
@@ -76,6 +77,8 @@ class MDS(ProximityEstimator[StressModel]):
     n_iter_ : int
     dissimilarity_matrix_ : array of shape (n_samples, n_samples)
         Computed when first read. A precomputed one is the caller's own, and is not pickled.
+    sample_names_ : array of shape (n_samples,)
+        Only if the rows of `X` had names.
     n_features_in_ : int
     feature_names_in_ : array of shape (n_features_in_,)
         Only if `X` had columns named by strings.
@@ -138,6 +141,11 @@ class MDS(ProximityEstimator[StressModel]):
     def _check_parameters(self) -> None:
         for name in ("n_components", "n_init", "max_iter"):
             check_integer(name, getattr(self, name))
+        if isinstance(self.metric, bool | np.bool_):
+            raise ValueError(
+                f"metric names the distance, as in scikit-learn 1.8. For metric={self.metric} of "
+                f"older code, write metric_mds={self.metric}."
+            )
         check_flag("metric_mds", self.metric_mds)
         check_choice("init", self.init, get_args(Init))
         if not isinstance(self.verbose, bool):
@@ -211,7 +219,7 @@ class MDS(ProximityEstimator[StressModel]):
         return self
 
     def _read_start(self, init: Data, given: DistanceInput) -> np.ndarray:
-        start = read_dense(init, "init")
+        start = read_dense(init, "init").matched_to(given.data.index)
         shape = given.n, self.n_components
         if start.shape != shape:
             raise ValueError(
@@ -252,7 +260,7 @@ class MDS(ProximityEstimator[StressModel]):
         -------
         array of shape (n_queries, n_components)
         """
-        return self._transform(X, missing=True)
+        return self._transform(X, absent="nan")
 
     @property
     def dissimilarity_matrix_(self) -> Array:

@@ -13,7 +13,9 @@ from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed
 from gpudr._algorithms.pairwise.metrics import MetricName
 from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed
 from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.pairwise.validation import Absent
 from gpudr._algorithms.stress.out_of_sample import StressModel
+from gpudr._algorithms.tables.labelled import read_new_rows
 from gpudr._estimators.base import Estimator
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
@@ -56,6 +58,8 @@ class ProximityEstimator(Estimator[M]):
         self, X: Data, given: DistanceInput, device: Device, model: M, Y: Array, **fitted: object
     ) -> None:
         data = given.data
+        if data.names is not None:
+            fitted["sample_names_"] = data.names.copy()
         self._commit(
             X,
             data,
@@ -69,16 +73,11 @@ class ProximityEstimator(Estimator[M]):
         )
 
     @public_call
-    def _transform(self, X: Data, missing: bool = False, sparse: bool = False) -> Array:
+    def _transform(self, X: Data, absent: Absent = None) -> Array:
         """Of new points or, if the fit was precomputed, of their distances to the fitted ones."""
         self._check_fitted()
         model = self._model
-        data = read_points(read(X, graph=model.points is None))
-        if model.points is None:
-            data = check_new_rows(data, missing=missing, sparse=sparse)
-        else:
-            data.check_finite()
-        self._check_columns(X, data)
+        data = self._read_new_rows(X, absent)
         is_linear = isinstance(model, EuclideanModel)
         with (
             self._job(data, model.transform_work(data), is_linear and data.sparse) as device,
@@ -90,6 +89,20 @@ class ProximityEstimator(Estimator[M]):
                 _refuse_overflow(Y, data)
             return self._output(data, Y)
 
+    def _read_new_rows(self, X: Data, absent: Absent) -> Input:
+        if self._model.points:
+            data = read_points(X)
+            data.check_finite()
+        else:
+            is_graph = absent == "inf"
+            labels = [self._input.columns, getattr(self, "sample_names_", None)]
+            data = read_new_rows(X, labels, "graph" if is_graph else "distances")
+            data = check_new_rows(data, absent=absent, sparse=is_graph)
+            if data.columns is not None and any(data.columns is fitted for fitted in labels):
+                return data  # matched by name
+        self._check_columns(data)
+        return data
+
     @property
     def _n_features_out(self) -> int:
         return self.embedding_.shape[1]
@@ -98,7 +111,7 @@ class ProximityEstimator(Estimator[M]):
         """Those that were fitted."""
         if self._model.points:
             return self._model.points.distances(self._input.dtype, device)
-        return read_precomputed(self._callers_table(), device, missing=True)
+        return read_precomputed(self._callers_table(), device, absent="nan")
 
     def _callers_table(self) -> Input:
         if self._table is None:
@@ -141,8 +154,8 @@ def _refuse_overflow(Y: Array, data: Input) -> None:
     finite = xp.all(xp.isfinite(Y), axis=1)
     if not xp.all(finite):
         raise ValueError(
-            f"In X, row {to_host(finite).argmin()} lies too far from the fitted points to be "
-            f"placed in {data.dtype}. If it holds a fill value, drop or impute that."
+            f"In X, {data.row(int(to_host(finite).argmin()))} lies too far from the fitted points "
+            f"to be placed in {data.dtype}. If it holds a fill value, drop or impute that."
         )
 
 

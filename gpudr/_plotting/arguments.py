@@ -3,34 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._runtime.devices.device import HOST, to_host
+from gpudr._runtime.inputs.input import Input
+from gpudr._runtime.inputs.names import Labels, as_text, match, own_names, positions_in
 from gpudr._runtime.inputs.read import read, read_dense
 
 
+class Coordinates(NamedTuple):
+    """An embedding on the host."""
+
+    points: np.ndarray
+    axis_names: list[str]
+    sample_names: np.ndarray | None
+
+
 def read_coordinates(
-    Y: Any, X: Any = None, n: int | None = None, name: str = "Y"
-) -> tuple[np.ndarray, list[str]]:
-    """An embedding on the host, with a name for each axis."""
+    Y: Any, given: DistanceInput | None = None, name: str = "Y", order: Labels | None = None
+) -> Coordinates:
+    """In the `order` of these names, if it has names too. An estimator may transform `given`."""
+    index = None
     if hasattr(Y, "fit"):
         check_is_fitted(Y)
-        if not hasattr(Y, "embedding_") and (X is None or not hasattr(Y, "transform")):
+        if hasattr(Y, "embedding_"):
+            Y, index = Y.embedding_, getattr(Y, "sample_names_", None)
+        elif given and hasattr(Y, "transform"):
+            Y, index = Y.transform(given.argument), given.data.index
+        else:
             raise TypeError(
                 f"{type(Y).__name__} keeps no embedding. Pass the result of its fit_transform."
             )
-        Y = Y.embedding_ if hasattr(Y, "embedding_") else Y.transform(X)
     data = read(Y, name)
-    columns = data.columns
-    data = read_dense(to_host(data.values)[:, None] if len(data.shape) == 1 else data.values, name)
-    if n is not None and data.shape[0] != n:
-        raise ValueError(f"X has {n} samples, but {name} has {data.shape[0]}.")
-    if columns is None or columns == list(range(len(columns))):
-        columns = [f"component {k + 1}" for k in range(data.shape[1])]
-    return HOST.asarray(data.values, np.float64), list(map(str, columns))
+    if len(data.shape) == 1:
+        data = Input(to_host(data.values)[:, None], name, index=data.index)
+    data = read_dense(data if index is None else replace(data, index=index), name).matched_to(order)
+    if given and data.shape[0] != given.n:
+        raise ValueError(f"X has {given.n} samples, but {name} has {data.shape[0]}.")
+    columns = own_names(data.columns)
+    numbered = [f"component {k + 1}" for k in range(data.shape[1])]
+    axis_names = numbered if columns is None else as_text(columns)
+    return Coordinates(HOST.asarray(data.values, np.float64), axis_names, data.names)
+
+
+def by_name(values: Any, names: Labels | None, owner: str) -> Any:
+    """A pandas column, or a dictionary from name to value, in the order of the points' names."""
+    if isinstance(values, Mapping):
+        if names is None:
+            raise ValueError(f"{owner} gives values by name, but the points have no names.")
+        entries = list(values.values())
+        order = positions_in(list(values), names, owner)
+        return entries if order is None else [entries[at] for at in order]
+    order = match(values.index, names, owner) if hasattr(values, "iloc") else None
+    return values if order is None else values.iloc[order]
+
+
+def style_by_name(style: dict[str, Any], names: Labels | None) -> dict[str, Any]:
+    return {
+        key: by_name(value, names, key) if hasattr(value, "iloc") else value
+        for key, value in style.items()
+    }
 
 
 def read_embeddings(embeddings: Any) -> list[tuple[Any, Any]]:
@@ -66,7 +103,12 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def read_labels(labels: Any, n: int) -> dict[int, str]:
+def read_labels(labels: Any, n: int, names: Labels | None) -> dict[int, str]:
+    if labels is True and names is None:
+        raise ValueError("labels=True shows the points' names, but they have none.")
+    labels = (
+        names if labels is True else None if labels is False else by_name(labels, names, "labels")
+    )
     entries = () if labels is None else read_column(labels, n, "labels").tolist()
     return {k: str(text) for k, text in enumerate(entries) if not is_missing(text) and text != ""}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -28,6 +28,7 @@ class Colors:
     names: list[str] = field(default_factory=list)
     greys: list[str] = field(default_factory=list)  # of the last names, which are not classes
     title: str | None = None
+    are_colors: bool = False  # whether the classes' names are their colours
 
 
 def color_or_c(color: Any, style: dict[str, Any]) -> Any:
@@ -66,6 +67,9 @@ def read_colors(color: Any, n: int, discrete: bool | None) -> Colors:
         kinds = {type(item) for item in found if not is_missing(item)}
         numeric = all(issubclass(kind, Real) and kind is not bool for kind in kinds)
     known = [k for k, item in enumerate(found) if not is_missing(item)]
+    are_colors = discrete is None and all(_is_color_name(found[k]) for k in known) and bool(known)
+    if are_colors and len(known) == len(found) and all(item[0] == "#" for item in found):
+        return Colors(fixed=to_rgba_array(found)[codes])
     if discrete is None:
         discrete = ordered or not numeric or _are_classes([found[k] for k in known], n)
     if not discrete:
@@ -76,7 +80,19 @@ def read_colors(color: Any, n: int, discrete: bool | None) -> Colors:
         known.sort(key=lambda k: rank[found[k]])
     else:
         known.sort(key=lambda k: _natural(found[k]))
-    return _classes(found, known, codes, title)
+    classes = _classes(found, known, codes, title)
+    return (
+        replace(classes, are_colors=True) if are_colors and len(known) <= _MOST_CLASSES else classes
+    )
+
+
+def _is_color_name(item: object) -> bool:
+    """Not "b" or "0.5", which are likelier to be classes, nor white, which would not show."""
+    from matplotlib.colors import is_color_like
+
+    if not isinstance(item, str) or not re.fullmatch(r"#\w+|[a-zA-Z][a-zA-Z: ]{2,}", item):
+        return False
+    return item.lower() not in ("white", "none") and is_color_like(item)
 
 
 def _numbers(entries: np.ndarray) -> np.ndarray:
@@ -126,7 +142,9 @@ def class_palette(colors: Colors, cmap: Any) -> np.ndarray:
     from matplotlib.colors import to_rgba_array
 
     count = len(colors.names) - len(colors.greys)
-    if cmap is None:
+    if cmap is None and colors.are_colors:
+        chosen = to_rgba_array(colors.names[:count])
+    elif cmap is None:
         paired, more = colormaps["tab20"](np.arange(20)), colormaps["tab20b"](np.arange(20))
         paired[15] = 0, 0, 0, 1  # in place of the light grey, which means missing
         chosen = np.concatenate([paired[::2], paired[1::2], more[::2], more[1::2]])[:count]

@@ -77,14 +77,14 @@ def draw_map(
         if width == 3:
             ax.text(*points[k], f" {text}", fontsize="small", **LITERAL)
         else:
-            device = {
+            above = {
                 "xytext": (0, 4),
                 "textcoords": "offset points",
                 "ha": "center",
                 "va": "bottom",
             }
             turn = 90 * (width == 1)
-            ax.annotate(text, points[k], fontsize="small", rotation=turn, **device, **LITERAL)
+            ax.annotate(text, points[k], fontsize="small", rotation=turn, **above, **LITERAL)
     for axis, name in zip("xyz"[:width], names, strict=False):
         getattr(ax, f"set_{axis}label")(name, **LITERAL)
     _frame(ax, points, width, bool(texts))

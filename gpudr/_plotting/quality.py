@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,10 @@ def given_distances(
 ) -> Iterator[tuple[DistanceSource, DistanceSource | None, np.ndarray]]:
     """The given distances, their weights, and the embedding."""
     if Y is None:
-        points, _ = read_coordinates(X)
+        points = read_coordinates(X).points
         n, fitted = len(points), X._input
         with job(backend or X.backend, fitted.device, n * 1e4) as device:
-            given = DistanceInput(X._table or fitted, None, n)
+            given = DistanceInput(replace(fitted, index=getattr(X, "sample_names_", None)), None, n)
             yield X._distances(device), given.weights(weights, device), points
         return
     params = None
@@ -48,7 +49,7 @@ def given_distances(
         metric, params = getattr(Y, "metric", "euclidean"), getattr(Y, "metric_params", None)
         params = with_order(metric, getattr(Y, "p", 2), params)
     given = read_distance_input(X, metric, params)
-    points, _ = read_coordinates(Y, X, given.n)
+    points = read_coordinates(Y, given, order=given.data.index).points
     with job(backend, given.data.device, given.n * 1e3) as device:
         yield given.source(device, missing=True), given.weights(weights, device), points
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._plotting.colors import Colors
 from gpudr._runtime.blocks import slices
+from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import device_of, to_host
+from gpudr._runtime.inputs.input import Data
 from gpudr._runtime.job import job
 from gpudr._tuning import runtime as tuning
 
@@ -65,16 +66,16 @@ def _one_in_each_cell(points: np.ndarray, order: np.ndarray, cells: int) -> np.n
 
 
 def restricted(
-    X: Any, given: DistanceInput, chosen: np.ndarray, backend: str | None
-) -> tuple[Any, bool]:
-    """`X` for the chosen points alone, and whether pairs are missing."""
+    given: DistanceInput, chosen: np.ndarray, backend: Backend | None
+) -> tuple[Data, bool]:
+    """The data for the chosen points alone, and whether pairs are missing."""
     whole = len(chosen) == given.n
     with job(backend, given.data.device, given.n * len(chosen)) as device:
         if given.metric is not None:
             values = given.data.values
-            return X if whole else device_of(values).take(values, chosen), False
+            return given.data if whole else device_of(values).take(values, chosen), False
         table = given.source(device, missing=True)
-        return X if whole else _between(table, chosen, chosen), table.missing
+        return given.data if whole else _between(table, chosen, chosen), table.missing
 
 
 def row_count(n: int) -> int:

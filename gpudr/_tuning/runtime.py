@@ -3,6 +3,8 @@
 # Bytes in a block on the CPU.
 BLOCK_BYTES = 1 << 22  # stays in the last-level cache
 SMALL_BLOCK_BYTES = 1 << 20  # for work that makes several temporaries
+TILE_BYTES = 1 << 19  # for a square tile and its transpose, in the second-level cache
+CONDENSED_ROWS = 128  # in a panel of a condensed table: tall, so that its columns are long runs
 VIEW_BLOCK_BYTES = 1 << 25  # a view costs no memory, and each block a turn at Python's lock
 ROWS_FOR_THREADS = 256  # from which rows are cut into two blocks for each thread
 

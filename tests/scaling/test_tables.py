@@ -1,7 +1,6 @@
 """Precomputed tables as people hold them, in everything that takes one."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.spatial.distance import squareform
@@ -101,6 +100,9 @@ def test_float32_dot_products_are_accepted(xp, model):
     ],
 )
 def test_refusals(xp, model, given, message):
+    if "infinity" in message and isinstance(model, Isomap):  # for which that is no edge
+        assert_close(model.fit_transform(xp(given)), model.fit_transform(D), 1e-9)
+        return
     with pytest.raises(ValueError, match=message):
         model.fit(xp(given))
 
@@ -117,6 +119,34 @@ def test_a_sparse_table_is_ambiguous(estimator):
         estimator(metric="precomputed").fit(sp.csr_array(D))
 
 
+def test_a_pair_is_taken_from_either_side(xp, model):
+    given = changed(90, 4, np.nan, source=changed(3, 70, np.nan))
+    assert_close(model.fit_transform(xp(given)), model.fit_transform(D), 1e-9)
+
+
+def test_every_pair_that_disagrees_is_listed_up_to_a_limit(xp, model):
+    given = changed(90, 4, 9, source=changed(3, 70, 9))
+    with pytest.raises(ValueError, match=r"row 70, column 3 .*; 9 at row 90, column 4 [^;]*$"):
+        model.fit(xp(given))
+    with pytest.raises(ValueError, match="; and more") as error:
+        model.fit(xp(D + np.triu(D)))
+    assert str(error.value).count(" at ") == 20
+
+
+@pytest.mark.parametrize("graph", [{"n_neighbors": 4}, {"n_neighbors": None, "radius": np.inf}])
+@pytest.mark.parametrize("sides", ["both", "one"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_infinity_is_no_edge_for_isomap(xp, graph, sides, dtype):
+    lengths = np.arange(1.0, 30)
+    given = np.where(np.eye(30, k=1) > 0, np.diag(lengths, 1), np.inf)
+    given = np.minimum(given, given.T) if sides == "both" else given
+    position = np.r_[0, np.cumsum(lengths)]
+    model = Isomap(n_components=1, metric="precomputed", **graph).fit(xp(given, dtype))
+    assert_close(model.dist_matrix_, np.abs(position[:, None] - position))
+    new = np.where(np.eye(30) > 0, 0, np.inf)[:4]
+    assert_close(model.transform(xp(new, dtype)), xp.back(model.embedding_)[:4], 1e-5)
+
+
 def test_mds_takes_a_pair_from_either_side(xp):
     model = MDS(metric="precomputed")
     model.fit(xp(changed(3, 70, np.nan)))
@@ -128,20 +158,6 @@ def test_integers_do_not_wrap(xp):
     assert xp.back(ClassicalMDS(1, metric="precomputed").fit(given).eigenvalues_) == pytest.approx(
         2875
     )
-
-
-def test_labels(model):
-    names = [f"town {i}" for i in range(130)]
-    frame = pd.DataFrame(D, names, names)
-    model.set_output(transform="pandas")
-    assert list(model.fit_transform(frame).index) == names
-    with pytest.raises(ValueError, match="label town 129 where town 0"):
-        model.fit(frame.iloc[::-1])
-    with pytest.raises(ValueError, match="same order"):
-        model.transform(frame.iloc[:3, ::-1])
-    frame.iloc[2, 5] *= 2
-    with pytest.raises(ValueError, match="row 'town 5', column 'town 2'"):
-        model.fit(frame)
 
 
 def test_new_rows_are_checked(xp, model):

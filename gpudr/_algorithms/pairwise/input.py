@@ -9,11 +9,15 @@ from gpudr._algorithms.pairwise.metrics import (
     fitted_metric,
     read_metric,
 )
+from gpudr._algorithms.pairwise.outliers import Subset
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pairwise.precomputed import read_precomputed, table_side
 from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.pairwise.validation import Absent
+from gpudr._algorithms.tables.labelled import read_table
 from gpudr._runtime.devices.device import Device
-from gpudr._runtime.inputs.read import Data, Input, check_labels, read, read_points
+from gpudr._runtime.inputs.names import match
+from gpudr._runtime.inputs.read import Data, Input, read_points
 
 
 @dataclass
@@ -21,6 +25,8 @@ class DistanceInput:
     data: Input
     metric: Metric | None  # None if precomputed
     n: int
+    argument: Data = None  # as the caller gave it
+    absent: Absent = None  # what the method takes for a pair with no distance
 
     @property
     def points(self) -> Input | None:
@@ -57,7 +63,7 @@ class DistanceInput:
     ) -> DistanceSource:
         """The distances: of a model's own `points`, if given, which then keep what is prepared."""
         if self.metric is None:
-            return read_precomputed(self.data, device, missing=missing)
+            return read_precomputed(self.data, device, absent="nan" if missing else self.absent)
         points = points or FittedPoints(self.data.values, self.metric)
         return points.distances(self.data.dtype, device)
 
@@ -65,12 +71,13 @@ class DistanceInput:
         """A table with a weight for each of these pairs."""
         if weights is None:
             return None
-        data = read(weights, "weights")
+        data = read_table(weights, "weights")
         table = read_precomputed(data, device, weights=True)
+        order = match(data.index, self.data.index, "weights")
+        if order is not None:
+            return Subset(table, order)
         if table.n != self.n:
             raise ValueError(f"weights has pairs of {table.n} points, but X has {self.n}.")
-        if self.metric is None:
-            check_labels(data.columns, self.data.columns, "The labels of weights and X differ")
         return table
 
 
@@ -87,11 +94,11 @@ def with_order(metric: MetricName, p: float, params: MetricParams | None) -> Met
 def read_distance_input(
     X: Data, metric: MetricName, params: MetricParams | None, graph: bool = False
 ) -> DistanceInput:
-    """With `graph`, a precomputed matrix may be sparse."""
+    """With `graph`, a precomputed matrix may be sparse, and infinity in it is no edge."""
     if is_precomputed(metric):
-        data = read(X, graph=graph)
-        return DistanceInput(data, None, table_side(data, graph))
+        data = read_table(X, kind="graph" if graph else "distances")
+        return DistanceInput(data, None, table_side(data, graph), X, "inf" if graph else None)
     parsed = read_metric(metric, params)
     data = read_points(X, min_rows=2)
     data.check_finite()
-    return DistanceInput(data, fitted_metric(parsed, data.values), data.shape[0])
+    return DistanceInput(data, fitted_metric(parsed, data.values), data.shape[0], X)

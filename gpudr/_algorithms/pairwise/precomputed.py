@@ -3,25 +3,27 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._algorithms.pairwise.validation import Findings, Layout, Validator
+from gpudr._algorithms.pairwise.source import DistanceSource, Index
+from gpudr._algorithms.pairwise.validation import (
+    Absent,
+    Findings,
+    Layout,
+    Validator,
+    from_either_side,
+)
 from gpudr._kernels.array_ops import windows
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of
-from gpudr._runtime.inputs.read import Input, check_labels, read_points
+from gpudr._runtime.inputs.read import Input, check_rows
 from gpudr._runtime.memory import block_length
+from gpudr._tuning import runtime as tuning
 
 
 class PrecomputedDistances(DistanceSource):
-    """The caller's own array, read in blocks.
-
-    `layout` is "plain" if its rows serve as they are, "average" if they need the mean with the
-    columns, "lower" or "upper" if only that triangle is filled, or "condensed".
-    """
+    """The caller's own array, read in blocks."""
 
     def __init__(
         self, values: Array, layout: Layout, found: Findings, dtype: np.dtype, device: Device
@@ -46,15 +48,19 @@ class PrecomputedDistances(DistanceSource):
     def height(self) -> int:
         if self.layout != "condensed":
             return super().height
-        # Tall, for long runs; and sized for the vector's own device, which holds their indices.
-        return block_length(self.input_device, 8 * self.n, min(1024 * self.n, 1 << 25))
+        # Sized for the vector's own device, which holds their indices.
+        return block_length(
+            self.input_device,
+            8 * self.n,
+            min(8 * self.n * tuning.CONDENSED_ROWS, tuning.VIEW_BLOCK_BYTES),
+        )
 
     def in_float64(self) -> DistanceSource:
         return PrecomputedDistances(
             self.values, self.layout, self.found, np.dtype(np.float64), self.device
         )
 
-    def rows(self, index: Any) -> Array:
+    def rows(self, index: Index) -> Array:
         return self._cleaned(self._read(index, slice(0, self.n)))
 
     def _cleaned(self, block: Array) -> Array:
@@ -80,7 +86,7 @@ class PrecomputedDistances(DistanceSource):
         entries = self.input_device.take(self.values, xp.reshape(at, (-1,)))
         return cast(xp.reshape(entries, at.shape), self.dtype, self.device)
 
-    def _read(self, index: Any, columns: slice) -> Array:
+    def _read(self, index: Index, columns: slice) -> Array:
         input_device, device, xp = self.input_device, self.device, self.device.xp
 
         def across(values: Array) -> Array:
@@ -97,8 +103,8 @@ class PrecomputedDistances(DistanceSource):
             block = self._entries(input_device.xp.maximum(self._start(low) + high, 0))
         elif self.layout == "average":
             a, b = across(self.values), across(self.values.T)
-            if self.missing:  # a pair may be given on one side only
-                a, b = xp.where(xp.isnan(a), b, a), xp.where(xp.isnan(b), a, b)
+            if self.found.one_sided:
+                a, b = from_either_side(a, b), from_either_side(b, a)
             block = a / 2 + b / 2
         else:
             here = (device.asarray(j) < device.asarray(i)) == (self.layout == "lower")
@@ -107,30 +113,28 @@ class PrecomputedDistances(DistanceSource):
 
 
 def read_precomputed(
-    data: Input, device: Device, *, missing: bool = False, weights: bool = False
+    data: Input, device: Device, *, absent: Absent = None, weights: bool = False
 ) -> PrecomputedDistances:
-    """Check a table in one pass. With `missing`, NaN is allowed; `weights` have any diagonal."""
+    """Check a table in one pass. A table of `weights` may have any diagonal."""
     table_side(data)
-    if data.index and data.columns and {*map(str, data.index)} == {*map(str, data.columns)}:
-        check_labels(data.index, data.columns, f"The rows and columns of {data.name} disagree")
     values = data.values
     with data.device.current(), np.errstate(invalid="ignore", over="ignore"):
-        scan = Validator(data, square=values.ndim == 2, missing=missing)
-        layout, found = scan.square(any_diagonal=weights) if values.ndim == 2 else scan.condensed()
+        validator = Validator(data, square=values.ndim == 2, absent=absent)
+        layout, found = validator.square(weights) if values.ndim == 2 else validator.condensed()
     if layout == "plain" and isinstance(values, np.ndarray) and values.flags.f_contiguous:
         values = values.T  # the same table, read along memory
     return PrecomputedDistances(values, layout, found, data.dtype, device)
 
 
-def check_new_rows(data: Input, *, missing: bool = False, sparse: bool = False) -> Input:
+def check_new_rows(data: Input, *, absent: Absent = None, sparse: bool = False) -> Input:
     """Rows of distances that need not be square: those of new points, or a graph's edges.
 
     They come back with zero for what rounding took below it.
     """
     _refuse_sparse(data, sparse)
     with data.device.current():
-        scan = Validator(data, square=False, missing=missing)
-        if not (scan.edges() if data.sparse else scan.rectangle()).below_zero:
+        validator = Validator(data, square=False, absent=absent)
+        if not (validator.edges() if data.sparse else validator.rectangle()).below_zero:
             return data
         if not data.sparse:
             return replace(data, values=_not_below_zero(data.values, data.device))
@@ -170,7 +174,7 @@ def table_side(data: Input, sparse: bool = False) -> int:
     if len(shape) == 2 and shape[0] == shape[1] >= 2:
         return shape[0]
     if len(shape) == 2:
-        read_points(data.values, data.name, min_rows=2).check_finite()
+        check_rows(data, min_rows=2).check_finite()
     raise ValueError(
         f"A precomputed array must be 2-dimensional and square, or a condensed vector, but "
         f"{data.name} has shape {shape}."

@@ -1,136 +1,138 @@
 """The one validation layer: from data as people hold it to an array of real numbers."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Number
-from typing import Any, TypeAlias
+from typing import Any
 
 import array_api_compat as compat
+import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
+from gpudr._runtime.devices.device import device_of, dtype_of, to_host
 from gpudr._runtime.inputs import foreign
-from gpudr._runtime.memory import block_length
+from gpudr._runtime.inputs.frames import collected, is_frame, read_frame
+from gpudr._runtime.inputs.input import Data, Input
+from gpudr._runtime.inputs.names import as_text
+from gpudr._runtime.inputs.sparse import canonical, from_networkx
+from gpudr._runtime.warn import warn
 
-# An argument as people hold it: an array of any library, a frame, a nested list. `read` checks it.
-Data: TypeAlias = object
-
-
-@dataclass(frozen=True)
-class Input:
-    """An argument, viewed without a copy wherever it can be. Its values are not yet cast."""
-
-    values: Array  # dense at `device`, SciPy CSR, or lazy
-    name: str
-    device: Device = HOST
-    wrap: Callable[[Array], Array] | None = None  # from `device` to the caller's library
-    columns: list[Any] | None = None
-    index: list[Any] | None = None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.values.shape)
-
-    @cached_property
-    def dtype(self) -> np.dtype:
-        """The dtype of results."""
-        given = dtype_of(self.values)
-        return np.dtype(np.float32 if given.kind == "f" and given.itemsize == 4 else np.float64)
-
-    @cached_property
-    def sparse(self) -> bool:
-        return sp.issparse(self.values)
-
-    @cached_property
-    def lazy(self) -> bool:
-        return compat.is_dask_array(self.values)
-
-    def restore(self, result: Array, dtype: Any = None) -> Array:
-        """`result` as the kind of array that came in."""
-        result = self.device.asarray(result, dtype or self.dtype)
-        return result if self.wrap is None else self.wrap(result)
-
-    def where(self, *position: int) -> str:
-        """A position in words, with the caller's labels."""
-        if len(position) == 1:
-            return f"position {position[0]}"
-        row, column = position
-        if self.index is not None:
-            row = self.index[row]
-        if self.columns is not None:
-            column = self.columns[column]
-        return f"row {row!r}, column {column!r}"
-
-    def check_finite(self) -> None:
-        """Name the first NaN or infinity, if there is one."""
-        if self.sparse:
-            if not np.isfinite(self.values.data).all():
-                entries = self.values.tocoo()
-                at = np.flatnonzero(~np.isfinite(entries.data))[0]
-                self.refuse(entries.data[at], int(entries.row[at]), int(entries.col[at]))
-        elif dtype_of(self.values).kind == "f":
-            xp = self.device.xp
-            for rows in slices(self.shape[0], block_length(self.device, 8 * self.shape[1])):
-                with self.device.current():
-                    finite = bool(xp.all(xp.isfinite(self.values[rows, :])))
-                if not finite:
-                    block = to_host(self.values[rows, :])
-                    row, column = map(int, np.argwhere(~np.isfinite(block))[0])
-                    self.refuse(block[row, column], rows.start + row, column)
-
-    def refuse(self, value: float, *position: int) -> None:
-        what = "NaN (a missing value)" if np.isnan(value) else "infinity"
-        raise ValueError(
-            f"Input {self.name} contains {what} at {self.where(*position)}. "
-            "Drop or impute such values first."
-        )
+_DLPACK_HOST = (1, 3)  # plain and pinned host memory
+_SAMPLED_SIDE = 256  # of the part of a square array that shows whether it is a table of distances
+_SYMMETRY_ERROR = 1e-3  # relative, for that purpose
 
 
-def read(X: Any, name: str = "X", *, lazy: bool = False, graph: bool = False) -> Input:
+class UnreadableError(TypeError, ValueError):
+    """An argument of a kind that holds no array."""
+
+
+def read(X: Data, name: str = "X", *, lazy: bool = False, graph: bool = False) -> Input:
     """Any array, frame or nested list of real numbers. Masked and null entries become NaN.
 
     A sparse matrix's repeated entries are summed, but a `graph` keeps the shortest.
     """
-    if isinstance(X, Input):
-        return X
+    return X if isinstance(X, Input) else _checked(_view(X, name, lazy, graph))
+
+
+def is_instance(X: Data, package: str, kind: str) -> bool:
+    """Without importing the package, which an instance of its class has already done."""
+    return package in sys.modules and isinstance(X, getattr(sys.modules[package], kind))
+
+
+def _view(X: Any, name: str, lazy: bool, graph: bool) -> Input:
     if type(X) is np.ndarray:
-        return _checked(Input(X, name))
-    if type(X).__module__.startswith("cupyx.scipy.sparse"):
-        return replace(read(X.get(), name, graph=graph), device=device_of(X.data))
+        return Input(X, name)
     if sp.issparse(X):
-        return _checked(Input(_canonical(X, name, graph), name))
-    if hasattr(X, "columns") and hasattr(X, "dtypes"):
-        return _frame(X, name)
+        return Input(canonical(X, name, graph), name)
+    if type(X).__module__.startswith("cupyx.scipy.sparse"):
+        return Input(canonical(X.get(), name, graph), name, device_of(X.data))
+    if isinstance(X, np.ma.MaskedArray):
+        data = read(X.data, name)
+        if not np.ma.is_masked(X):
+            return data
+        return replace(data, values=np.where(X.mask, data.dtype.type("nan"), data.values))
     if compat.is_dask_array(X):
         if lazy and np.isnan(X.shape[1:]).any():  # columns that a lazy mask has chosen
             X = X.copy().compute_chunk_sizes()
-        return _checked(Input(X, name)) if lazy else read(X.compute(), name)
-    if isinstance(X, np.ma.MaskedArray):
-        data = read(X.data, name)
-        if np.ma.is_masked(X):
-            data = replace(data, values=np.where(X.mask, data.dtype.type("nan"), data.values))
-        return data
+        return Input(X, name) if lazy else _view(X.compute(), name, lazy, graph)
     if foreign.is_foreign(X):
         values, hand_back = foreign.view(X)
-        return _checked(Input(values, name, device_of(values), hand_back))
-    if not (input_device := device_of(X)).is_host:
-        return _checked(Input(X, name, input_device))
+        return Input(values, name, device_of(values), hand_back)
+    if not device_of(X).is_host:
+        return Input(X, name, device_of(X))
+    X = collected(X)
+    return _view_labelled(X, name, lazy, graph) or _view_by_protocol(X, name)
+
+
+def _view_labelled(X: Any, name: str, lazy: bool, graph: bool) -> Input | None:
+    if is_frame(X):
+        return read_frame(X, name)
+    if nw.dependencies.is_pandas_series(X):
+        column = read_frame(X.to_frame(), name)
+        values = column.values.toarray() if column.sparse else column.values
+        return Input(values[:, 0], name, index=X.index)
+    if is_instance(X, "xarray", "DataArray") and X.ndim in (1, 2):
+        return _view(X.to_pandas(), name, lazy, graph)
+    if is_instance(X, "anndata", "AnnData"):
+        matrix = (X.to_memory() if X.isbacked else X).X
+        header = sys.modules["pandas"].DataFrame(columns=X.var_names)
+        data = _view(matrix, f"{name}.X", lazy, graph)
+        return replace(data, columns=list(X.var_names), index=X.obs_names, frame=header)
+    if type(X).__module__.startswith("skbio.stats.distance"):
+        return Input(X.data, name, columns=X.ids, index=X.ids)
+    if is_instance(X, "networkx", "Graph"):
+        if not graph:
+            raise UnreadableError(
+                f"{name} is a graph. Use Isomap(metric='precomputed', n_neighbors=None), or pass "
+                f"its path lengths, gpudr.shortest_path({name}), with metric='precomputed'."
+            )
+        return from_networkx(X, name)
+    return None
+
+
+def _view_by_protocol(X: Any, name: str) -> Input:
+    has_dlpack = hasattr(X, "__dlpack__") and not hasattr(X, "__array__")
+    if has_dlpack and X.__dlpack_device__()[0] in _DLPACK_HOST:
+        return Input(np.from_dlpack(X), name)
+    if has_dlpack or hasattr(X, "__cuda_array_interface__"):
+        import cupy
+
+        values = cupy.from_dlpack(X) if has_dlpack else cupy.asarray(X)
+        return Input(values, name, device_of(values))
+    if isinstance(X, str | bytes | os.PathLike):
+        raise UnreadableError(
+            f"{name} is a path or text, but gpudr reads no files. Load the file first, as with "
+            "pandas.read_csv(path, index_col=0) or numpy.load(path)."
+        )
+    # NumPy would walk through anything that has a length, which can take for ever.
+    is_array = hasattr(X, "__array__") or hasattr(X, "__array_interface__")
+    if not (is_array or isinstance(X, Sequence | Number)):
+        raise UnreadableError(
+            f"{name} is of type {type(X).__name__}. Accepted are arrays (NumPy, CuPy, PyTorch, "
+            "JAX, Dask, or any with DLPack or __cuda_array_interface__), nested lists, sparse "
+            "matrices, data frames, AnnData, scikit-bio's DistanceMatrix and networkx graphs."
+        )
     try:
-        return _checked(Input(np.asarray(X), name))
+        return Input(np.asarray(X), name)
     except ValueError as error:
         if "inhomogeneous" in str(error):
             raise ValueError(f"The rows of {name} differ in length.") from error
         raise
 
 
-def read_points(X: Any, name: str = "X", *, min_rows: int = 1, lazy: bool = False) -> Input:
-    """A table with one row for each point. The caller checks that it is finite."""
+def read_points(X: Data, name: str = "X", *, min_rows: int = 1, lazy: bool = False) -> Input:
+    """One row of features for each point. The caller checks that they are finite."""
     data = read(X, name, lazy=lazy)
+    _check_not_distances(data)
+    return check_rows(data, min_rows)
+
+
+def check_rows(data: Input, min_rows: int = 1) -> Input:
     shape = data.shape
+    name = data.name
     if len(shape) != 2:
         raise ValueError(
             f"Expected a 2D array for {name}, got shape {shape}. Reshape your data to "
@@ -146,76 +148,48 @@ def read_points(X: Any, name: str = "X", *, min_rows: int = 1, lazy: bool = Fals
     return data
 
 
-def read_dense(X: Any, name: str) -> Input:
+def read_dense(X: Data, name: str) -> Input:
     """A dense, finite table, such as an embedding."""
-    data = read_points(X, name)
+    data = check_rows(read(X, name))
     if data.sparse:
         data = replace(data, values=data.device.asarray(data.values.toarray()))
     data.check_finite()
     return data
 
 
-def check_labels(given: list[Any] | None, expected: list[Any] | None, what: str) -> None:
-    """Refuse labels that show the data to be in another order, or to be other data."""
-    if given is None or expected is None or len(given) != len(expected):
+def _check_not_distances(data: Input) -> None:
+    # scikit-bio's matrices share one tuple of names between rows and columns.
+    is_declared = data.index is not None and data.index is data.columns
+    if not (is_declared or _looks_like_distances(data)):
         return
-    given, expected = list(map(str, given)), list(map(str, expected))
-    unlabelled = list(map(str, range(len(given)))) in (given, expected)
-    if given != expected and (not unlabelled or sorted(given) == sorted(expected)):
-        at = next(i for i in range(len(given)) if given[i] != expected[i])
-        raise ValueError(
-            f"{what}: position {at} has the label {given[at]} where {expected[at]} is expected. "
-            "Put the labels in the same order."
-        )
+    problem = (
+        f"{data.name} is a table of distances, but its rows would be taken for features. Use "
+        "ClassicalMDS, MDS or Isomap, and pass metric='precomputed'."
+    )
+    has_equal_labels = data.names is not None and set(as_text(data.names)) == set(
+        as_text(data.columns or ())
+    )
+    if is_declared or has_equal_labels:
+        raise ValueError(f"{problem} If its rows are features after all, pass a bare array.")
+    warn(problem.replace(" is a table", " looks like a table").replace("would be", "are"))
 
 
-def _canonical(X: Any, name: str, graph: bool) -> Any:
-    """CSR with sorted indices and no repeated entry, leaving the caller's matrix as it is."""
-    if X.ndim != 2:
-        return X.toarray()
-    if X.format in ("csr", "csc", "bsr"):
-        try:  # SciPy's constructors do not look at the indices, and kernels trust them
-            copy.copy(X).check_format(full_check=True)
-        except ValueError as error:
-            raise ValueError(f"{name} is a malformed sparse matrix: {error}.") from None
-    X = sp.csr_array(X)
-    if X.has_canonical_format:
-        return X
-    X = X.sorted_indices()
-    if graph:
-        _keep_shortest(X)
-    X.sum_duplicates()
-    return X
-
-
-def _keep_shortest(X: sp.csr_array) -> None:
-    """Of parallel edges, the first becomes the shortest and the rest zero, ready to be summed."""
-    rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
-    is_new = (np.diff(rows, prepend=-1) != 0) | (np.diff(X.indices, prepend=-1) != 0)
-    shortest = np.fmin.reduceat(X.data, np.flatnonzero(is_new))
-    X.data[:] = 0
-    X.data[is_new] = shortest
-
-
-def _frame(X: Any, name: str) -> Input:
-    columns, dtypes, pandas = list(X.columns), list(X.dtypes), hasattr(X, "iloc")
-    kinds = set(dtypes)
-    for dtype in kinds:
-        # pandas' object columns may hold numbers, so `_checked` looks at their entries.
-        numeric = dtype.kind in "biuf" if pandas else dtype.is_numeric()
-        if not numeric and str(dtype) not in ("object", "Boolean"):
-            raise ValueError(
-                f"Column {columns[dtypes.index(dtype)]!r} of {name} has dtype {dtype}, but real "
-                "numbers are needed. Drop or encode it, or make it the index if it names rows."
-            )
-    names = {str(dtype).lower() for dtype in kinds}
-    uniform = len(kinds) == 1 and isinstance(dtypes[0], np.dtype)
-    if pandas and not uniform and "object" not in names:
-        values = X.to_numpy(np.float32 if names == {"float32"} else np.float64, na_value=np.nan)
-    else:
-        values = X.to_numpy()
-    square = pandas and len(X) == len(columns)
-    return _checked(Input(values, name, columns=columns, index=list(X.index) if square else None))
+def _looks_like_distances(data: Input) -> bool:
+    """Square, symmetric and zero on the diagonal, judged by some of its points."""
+    n = data.shape[0] if data.shape else 0
+    if data.shape != (n, n) or n < 3 or data.sparse or data.lazy:
+        return False
+    rows = columns = np.arange(0, n, -(-n // _SAMPLED_SIDE))
+    if data.names is not None and data.columns is not None:  # the columns may be in another order
+        position = {label: at for at, label in enumerate(as_text(data.columns))}
+        columns = np.array([position.get(str(data.names[row]), row) for row in rows])
+    with data.device.current():
+        sample = data.device.take(data.device.take(data.values, rows), columns, axis=1)
+    sample = np.nan_to_num(to_host(sample).astype(np.float64), nan=0, posinf=0)
+    rounding = _SYMMETRY_ERROR * np.median(sample[sample > 0]) if (sample > 0).any() else -1
+    with np.errstate(over="ignore"):
+        is_symmetric = (np.abs(sample - sample.T) <= rounding + _SYMMETRY_ERROR * sample).all()
+    return bool(is_symmetric and sample.min() >= -rounding and sample.diagonal().max() <= rounding)
 
 
 def _checked(data: Input) -> Input:
@@ -252,7 +226,7 @@ def _from_objects(data: Input) -> np.ndarray:
     return numbers
 
 
-def _text_message(data: Input, value: Any, position: tuple[int, ...]) -> str:
+def _text_message(data: Input, value: object, position: tuple[int, ...]) -> str:
     return (
         f"{data.name} holds {value!r} at {data.where(*position)}, but real numbers are needed. "
         "Drop or encode that column."

@@ -1,0 +1,1 @@
+"""Precomputed distances, as people hold them and tools write them."""
