@@ -100,6 +100,12 @@ class ProximityEstimator(Estimator[M]):
             data = check_new_rows(data, absent=absent, sparse=is_graph)
             if data.columns is not None and any(data.columns is fitted for fitted in labels):
                 return data  # matched by name
+            if absent and data.shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input: a distance to every fitted point, "
+                    f"with {absent} where there is none."
+                )
         self._check_columns(data)
         return data
 

@@ -18,7 +18,7 @@ def is_frame(X: Data) -> bool:
     return isinstance(nw.from_native(X, pass_through=True), nw.DataFrame)
 
 
-def collected(X: Data) -> Any:
+def collected(X: Any) -> Any:
     """A lazy frame is computed. Anything else comes back as it is."""
     if hasattr(X, "__dask_graph__"):
         return X.compute(scheduler=setting("client"))
