@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 def fit_isomap(
-    given: DistanceInput,
+    distance_input: DistanceInput,
     rule: NeighborRule,
     n_components: int,
     n_landmarks: int | None,
@@ -41,13 +41,13 @@ def fit_isomap(
     rng: np.random.Generator,
     device: Device,
 ) -> tuple["IsomapModel", Scaling]:
-    points = given.own_points()
-    search = _search_among(given, points, rule, device)
-    graph = neighbor_graph(search, rule, given.data.dtype)
+    points = distance_input.own_points()
+    search = _search_among(distance_input, points, rule, device)
+    graph = neighbor_graph(search, rule, distance_input.data.dtype)
     search.forget()
-    geodesics = Geodesics(graph, method, n_landmarks or given.n, device)
+    geodesics = Geodesics(graph, method, n_landmarks or distance_input.n, device)
     scaling, landmarks = scale_distances(geodesics, n_components, n_landmarks, None, rng)
-    scaling = explain_lost_axes(scaling, geodesics, given.points)
+    scaling = explain_lost_axes(scaling, geodesics, distance_input.points)
 
     cache = DeviceCache()
     if landmarks:
@@ -59,12 +59,12 @@ def fit_isomap(
 
 
 def _search_among(
-    given: DistanceInput, points: FittedPoints | None, rule: NeighborRule, device: Device
+    distance_input: DistanceInput, points: FittedPoints | None, rule: NeighborRule, device: Device
 ) -> NeighborSearch:
-    if given.is_graph:
-        edges = check_new_rows(given.data, sparse=True).values
+    if distance_input.is_graph:
+        edges = check_new_rows(distance_input.data, sparse=True).values
         return SparseGraphSearch(edges, rule.k, own=True)
-    return search_among(given.source(device, points=points))
+    return search_among(distance_input.source(device, points=points))
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class IsomapModel:
         return data.shape[0] * self.graph.shape[0] * (tuning.GEODESIC_WORK + n_features)
 
     def transform(self, data: Input, device: Device) -> Array:
-        """A new point is one more source, whose paths start at its neighbours."""
+        """A new point is one more source, whose paths start at its neighbors."""
         dtype = self.graph.dtype
         if data.sparse and not self.points:
             search: NeighborSearch = SparseGraphSearch(data.values, self.rule.k, own=False)
@@ -120,12 +120,12 @@ def _triangulate(landmarks: Landmarks, edges: Graph, gower: Gower) -> Array:
     sources = Sources.of(edges)
     shape = len(sources), gower.weights.shape[1]
 
-    def part(rows: Array, weights: Array, new: slice) -> Array:
+    def coordinates(rows: Array, weights: Array, new: slice) -> Array:
         return gower.part(via_sources(sources[new], rows.T, device), weights)
 
     Y = gower.offset
     for run, rows in landmarks:
         length = block_length(device, 8 * rows.shape[0], tuning.SMALL_BLOCK_BYTES)
-        block = partial(part, rows, gower.weights[run, :])
+        block = partial(coordinates, rows, gower.weights[run, :])
         Y = Y + stack_blocks(block, shape, np.float64, length, device, "triangulation")
     return Y

@@ -24,7 +24,6 @@ from gpudr._algorithms.classical.double_centering import DoubleCentered, Squares
 from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._kernels.jit import forms
-from gpudr._kernels.paths import select
 from gpudr._runtime.devices.device import HOST, device_of, to_host
 from gpudr._runtime.inputs.read import read
 from gpudr._runtime.job import job_at
@@ -64,7 +63,7 @@ def test_isomap_by_relaxation(gpu, launched):
 
 def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
     monkeypatch.setattr(forms, "FUSED_PAIRS", 100**2)
-    monkeypatch.setattr(select, "_CONTRACT", 0)
+    monkeypatch.setattr("gpudr._tuning.paths.HIERARCHY_VERTICES", 0)
     monkeypatch.setattr("gpudr._kernels.paths.gpu._GPU_BATCHES", 2)
     X = roll(108)
     with counters.counting() as counts:

@@ -13,7 +13,6 @@ from support import assert_close, cloud, table
 
 import gpudr
 from gpudr import config_context, metrics, pairwise_distances, shortest_path
-from gpudr._kernels.paths import select
 
 NAMES = ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "minkowski", "cosine", "correlation"]
 NAMES += ["braycurtis", "jaccard", "hamming", "canberra", "seuclidean"]
@@ -89,7 +88,7 @@ def graphs(draw):
 @given(graph=graphs(), directed=st.booleans())
 def test_paths_equal_scipys(xp, monkeypatch, method, graph, directed):
     if method == "hierarchy":
-        monkeypatch.setattr(select, "_CONTRACT", 0)
+        monkeypatch.setattr("gpudr._tuning.paths.HIERARCHY_VERTICES", 0)
         method, directed = "relax", False
     expected = csgraph.dijkstra(graph, directed=directed)
     entries = graph.tocoo()

@@ -1,4 +1,4 @@
-"""Landmark scaling (de Silva and Tenenbaum): scale a few points, and triangulate the rest."""
+"""Landmark scaling (de Silva and Tenenbaum 2004): scale a few points, and triangulate all."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,19 +26,24 @@ from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length, fits, require_if_large
+from gpudr._tuning import paths as tuning
+
+_SPARE_AXES = 8
+_LANDMARKS_PER_SPARE_AXIS = 16
+_LEAST_CHANCE = 1e-200  # of a point that coincides with a landmark
 
 
 class Landmarks:
     """The rows of a source at some of its points, stored if they fit and else computed again."""
 
     def __init__(self, source: DistanceSource, count: int) -> None:
-        self.source, self.device = source, source.device
-        row = source.n * source.dtype.itemsize
-        require_if_large(
-            count * count * 16, self.device, f"A table of {count:,} landmarks", "Use fewer"
-        )
-        self.storing = fits(1.5 * count * row + count * count * 16, self.device)
-        self.longest = block_length(self.device, row, 1 << 28)
+        self.source = source
+        self.device = source.device
+        row_bytes = source.n * source.dtype.itemsize
+        table_bytes = 16 * count * count  # with its squares
+        require_if_large(table_bytes, self.device, f"A table of {count:,} landmarks", "Use fewer")
+        self.storing = fits(1.5 * count * row_bytes + table_bytes, self.device)
+        self.longest = block_length(self.device, row_bytes, tuning.LANDMARK_BLOCK_BYTES)
         self.index = np.empty(0, np.int64)
         self._runs: list[tuple[slice, Array]] = []
 
@@ -69,21 +74,23 @@ def landmarks_at(source: DistanceSource, index: np.ndarray) -> Landmarks:
     return landmarks
 
 
-def spread_landmarks(source: DistanceSource, count: int, rng: np.random.Generator) -> Landmarks:
+def draw_landmarks(source: DistanceSource, count: int, rng: np.random.Generator) -> Landmarks:
     """Drawn in proportion to the squared distance from those before, as in k-means++.
 
     That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
     draw up to a quarter more at once, so that threads have work to share.
     """
-    landmarks, nearest = Landmarks(source, count), np.full(source.n, np.inf)
+    landmarks = Landmarks(source, count)
+    nearest = np.full(source.n, np.inf)
     chances = np.ones(source.n)
     with progress("landmarks") as report:
-        while (taken := len(landmarks.index)) < count:
+        while len(landmarks.index) < count:
+            taken = len(landmarks.index)
             size = min(2 * max(1, taken // 8), count - taken)
-            # The first to ring of exponential clocks: sampling without replacement.
-            rings = rng.standard_exponential(source.n) / (chances + 1e-200)
-            rings[landmarks.index] = np.inf
-            drawn = np.sort(np.argpartition(rings, size - 1)[:size])
+            # The least exponential variates at these rates are a sample without replacement.
+            variates = rng.standard_exponential(source.n) / (chances + _LEAST_CHANCE)
+            variates[landmarks.index] = np.inf
+            drawn = np.sort(np.argpartition(variates, size - 1)[:size])
             for run in slices(size, landmarks.longest):
                 rows = landmarks.add(drawn[run])
                 np.minimum(nearest, HOST.asarray(source.device.xp.min(rows, axis=0)), out=nearest)
@@ -120,7 +127,7 @@ def landmark_scaling(
     rng: np.random.Generator,
     rounded_to: np.dtype | None = None,
 ) -> tuple[Scaling, Landmarks]:
-    landmarks = spread_landmarks(source, n_landmarks, rng)
+    landmarks = draw_landmarks(source, n_landmarks, rng)
     scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
     if needs_float64(source, relative_eigenvalues(scaling)):
         landmarks = landmarks_at(source.in_float64(), landmarks.index)
@@ -138,36 +145,34 @@ def _triangulate(
     """The landmarks' main axes are not quite those of all the points. So a few more are
     triangulated, as many as the landmarks fix well, and the points then choose their own.
     """
-    device, xp, n = landmarks.device, landmarks.device.xp, landmarks.source.n
+    device = landmarks.device
+    n = landmarks.source.n
     require_embedding(n, k, 6, device)
     table = landmarks.table()
     passes = Passes(table)
     squares = corrected_squares(passes, correction, rng, rounded_to)
-    wide = k + min(8, table.n // 16)
-    few = classical_scaling(passes, wide, rng, squares, rounded_to)
-    gower, Y = few.gower, device.zeros((n, wide))
+    n_axes = k + min(_SPARE_AXES, table.n // _LANDMARKS_PER_SPARE_AXIS)
+    of_landmarks = classical_scaling(passes, n_axes, rng, squares, rounded_to)
+    gower = of_landmarks.gower
+    Y = device.zeros((n, n_axes))
     for run, rows in landmarks:
 
         def add(points: slice, run: slice = run, rows: Array = rows, Y: Array = Y) -> None:
             Y[points, :] += gower.part(rows[:, points].T, gower.weights[run, :])
 
-        map_blocks(
-            add,
-            slices(n, block_length(device, 8 * (rows.shape[0] + wide))),
-            device,
-            "triangulation",
-        )
-    mean = xp.mean(Y, axis=0)
+        length = block_length(device, 8 * (rows.shape[0] + n_axes))
+        map_blocks(add, slices(n, length), device, "triangulation")
+    mean = device.xp.mean(Y, axis=0)
     Y = in_units(Y - mean, squares.unit)
     axes = dense_eigenpairs(Y.T @ Y, np.dtype(np.float64), device)
     values = np.where(axes.values > axes.noise, axes.values, 0.0)
-    Y, turn = orient_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, device)
-    turn = axes.vectors @ turn
+    Y, rotation = orient_scores(Y @ axes.vectors, np.sqrt(values), k, table.dtype, device)
+    rotation = axes.vectors @ rotation
     return replace(
-        few,
+        of_landmarks,
         embedding=Y * squares.unit,
         eigenvalues=values[:k] * squares.unit * squares.unit,
-        shares=few.shares[:k],
-        gower=Gower(gower.weights @ turn, -(mean @ turn), squares, rounded_to is not None),
-        n_nonpositive=max(0, few.n_nonpositive - (wide - k)),
+        shares=of_landmarks.shares[:k],
+        gower=Gower(gower.weights @ rotation, -(mean @ rotation), squares, rounded_to is not None),
+        n_nonpositive=max(0, of_landmarks.n_nonpositive - (n_axes - k)),
     )

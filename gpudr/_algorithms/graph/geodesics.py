@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,16 +9,13 @@ from numpy.typing import DTypeLike
 from gpudr._algorithms.pairwise.source import DistanceSource, Index
 from gpudr._kernels.array_ops import put_rows
 from gpudr._kernels.csr import Graph
-from gpudr._kernels.paths import select
+from gpudr._kernels.paths.select import PathMethod, Plan, make_engine, make_plan
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.blocks import map_blocks, slices, threads_at
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.job import progress
 from gpudr._runtime.panels import PanelCache, PanelSource, panel_height
-
-PathMethod = Literal["auto", "relax", "D", "FW"]
-
-_WAVES = 16  # in which panels are stored: each wave starts from those of the waves before
+from gpudr._tuning import paths as tuning
 
 
 class Geodesics(DistanceSource):
@@ -38,11 +34,8 @@ class Geodesics(DistanceSource):
         self.dtype = graph.dtype
         self.device = device
         self._options = method, n_sources, device, directed
-        chosen = (
-            select.select_method(graph, n_sources, directed, device) if method == "auto" else method
-        )
-        self.plan = select.plan(graph, chosen, directed, device)
-        self._renumbered = RenumberedGeodesics(self.plan, self.dtype, device)
+        self.plan = make_plan(graph, method, n_sources, directed, device)
+        self._renumbered = RenumberedGeodesics(self.plan, device)
         self._position = np.argsort(self.plan.order)  # each vertex's number in the engine
         self.worth_caching = self._renumbered.worth_caching
 
@@ -57,7 +50,8 @@ class Geodesics(DistanceSource):
         return self.matrix(np.arange(self.n)[index])
 
     def matrix(self, index: np.ndarray | None = None) -> Array:
-        take, table = self.device.take, self._renumbered.engine.table
+        take = self.device.take
+        table = self._renumbered.engine.table
         is_renumbered = (np.diff(self._position) != 1).any()
         if table is not None and index is None and not is_renumbered:
             return table
@@ -81,7 +75,7 @@ class Geodesics(DistanceSource):
         edges = edges[order]
         sources = Sources(edges.indptr, self._position[edges.indices], edges.data)
         width = weights.shape[1]
-        return self._map(sources, order, lambda block: function(block, weights), width, np.float64)
+        return self._map(sources, order, lambda rows: function(rows, weights), width, np.float64)
 
     def _map(
         self,
@@ -92,11 +86,13 @@ class Geodesics(DistanceSource):
         dtype: DTypeLike,
     ) -> Array:
         """Sources come sorted, so that near ones share a batch; `order` has their rows."""
-        paths, engine = self._renumbered, self._renumbered.engine
+        paths = self._renumbered
+        engine = paths.engine
         out = self.device.empty((len(order), width), dtype)
 
-        def fill(part: slice) -> None:
-            put_rows(out, order[part], function(paths.solve(sources[part], self.n)), self.device)
+        def fill(block: slice) -> None:
+            distances = paths.solve(sources[block], self.n)
+            put_rows(out, order[block], function(distances), self.device)
 
         length = engine.batch if engine.device == self.device else paths.height
         map_blocks(fill, slices(len(order), length), self.device, "paths")
@@ -106,32 +102,30 @@ class Geodesics(DistanceSource):
 class RenumberedGeodesics(PanelSource):
     """In the engine's own order of the vertices, in which a panel is one batch of sources."""
 
-    def __init__(self, plan: select.Plan, dtype: np.dtype, device: Device) -> None:
+    def __init__(self, plan: Plan, device: Device) -> None:
         self.plan = plan
         self.n = len(plan.order)
-        self.dtype = dtype
+        self.dtype = plan.graph.dtype
         self.device = device
-        self.engine = select.engine(plan, dtype, device)
+        self.engine = make_engine(plan, device)
         self.is_view = self.engine.table is not None
-        self.by_column = plan.method == "relax"
+        self.by_column = self.engine.by_column
         # A hierarchy's sweep is as quick as reading from memory.
         self.worth_caching = not self.is_view and plan.hierarchy is None
 
     def recipe(self) -> Callable[[Device], PanelSource] | None:
-        return None if self.is_view else partial(RenumberedGeodesics, self.plan, self.dtype)
+        return None if self.is_view else partial(RenumberedGeodesics, self.plan)
 
     @cached_property
     def height(self) -> int:
-        return (
-            self.engine.batch if self.plan.method == "relax" else panel_height(self, self.is_view)
-        )
+        return self.engine.batch if self.by_column else panel_height(self, self.is_view)
 
     def solve(self, sources: Sources, count: int) -> Array:
         """The distances to the first `count` vertices."""
         engine = self.engine
 
-        def batch(part: slice) -> Array:
-            return engine.solve(sources[part], count)
+        def batch(block: slice) -> Array:
+            return engine.solve(sources[block], count)
 
         if len(sources) <= engine.batch:
             return self.device.asarray(engine.solve(sources, count))
@@ -160,8 +154,8 @@ class RenumberedGeodesics(PanelSource):
             return cache.store(rows, self.engine.solve(self._sources(rows), rows.stop, known))
 
         panels = self.panels()
-        turn = 2 * threads_at(self.device)
-        waves = slices(len(panels), turn * (1 + len(panels) // (_WAVES * turn)))
+        least = 2 * threads_at(self.device)
+        waves = slices(len(panels), least * (1 + len(panels) // (tuning.WAVES * least)))
         with progress("paths") as report:
             for wave in reversed(waves):
                 later[:0] = map_blocks(store, panels[wave], self.device, "paths")

@@ -7,31 +7,44 @@ split into whatever registers the processor has, and is stored once at the end.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
-from gpudr._kernels.jit import primitives as forms
+from gpudr._kernels.jit import primitives
+
+# Numba does not annotate these.
+Context: TypeAlias = Any  # of typing or of code generation
+NumbaType: TypeAlias = Any
+Intrinsic: TypeAlias = tuple[Signature, Callable[..., ir.Value]]  # and what emits its code
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+    def __init__(self, dtype: NumbaType, count: int) -> None:
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: Context, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, args: Any, lanes: Lanes) -> Any:
+def _pointer(
+    context: Context,
+    builder: ir.IRBuilder,
+    array_type: NumbaType,
+    args: list[ir.Value],
+    lanes: Lanes,
+) -> ir.Value:
     array = context.make_array(array_type)(context, builder, args[0])
     if context.enable_boundscheck:  # by NUMBA_BOUNDSCHECK, when the kernel is compiled
         for lane in (0, lanes.count - 1):
@@ -41,18 +54,20 @@ def _pointer(context: Any, builder: Any, array_type: Any, args: Any, lanes: Lane
     return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
 
 
-def _spread(builder: Any, scalar: Any, like: Any) -> Any:
+def _broadcast(builder: ir.IRBuilder, scalar: ir.Value, like: ir.Value) -> ir.Value:
     index = ir.IntType(32)
     first = builder.insert_element(like.type(ir.Undefined), scalar, index(0))
     return builder.shuffle_vector(first, first, ir.VectorType(index, like.type.count)(None))
 
 
-def _loader(count: Callable[[Any], int]) -> Any:
+def _loader(count: Callable[[NumbaType], int]) -> object:
     @intrinsic
-    def load(typing: Any, array: Any, at: Any) -> Any:
+    def load(typing: Context, array: NumbaType, at: NumbaType) -> Intrinsic:
         lanes = Lanes(array.dtype, count(array.dtype))
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def emit(
+            context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+        ) -> ir.Value:
             return builder.load(_pointer(context, builder, array, args, lanes), align=4)
 
         return lanes(array, types.int64), emit
@@ -61,16 +76,20 @@ def _loader(count: Callable[[Any], int]) -> Any:
 
 
 @intrinsic
-def _store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _store(typing: Context, array: NumbaType, at: NumbaType, lanes: NumbaType) -> Intrinsic:
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
         builder.store(args[2], _pointer(context, builder, array, args, lanes), align=4)
 
     return types.none(array, types.int64, lanes), emit
 
 
 @intrinsic
-def _prefetch(typing: Any, array: Any, at: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _prefetch(typing: Context, array: NumbaType, at: NumbaType) -> Intrinsic:
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
         address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
@@ -82,8 +101,10 @@ def _prefetch(typing: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
-def _any_less(typing: Any, a: Any, b: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _any_less(typing: Context, a: NumbaType, b: NumbaType) -> Intrinsic:
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
         mask = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(a.count))
         return builder.icmp_unsigned("!=", mask, mask.type(0))
 
@@ -91,25 +112,33 @@ def _any_less(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _minimum(typing: Any, a: Any, b: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _minimum(typing: Context, a: NumbaType, b: NumbaType) -> Intrinsic:
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
         return builder.select(builder.fcmp_ordered("<", *args), *args)
 
     return a(a, b), emit
 
 
 @intrinsic
-def _plus(typing: Any, lanes: Any, scalar: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fadd(args[0], _spread(builder, args[1], args[0]))
+def _plus(typing: Context, lanes: NumbaType, scalar: NumbaType) -> Intrinsic:
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        return builder.fadd(args[0], _broadcast(builder, args[1], args[0]))
 
     return lanes(lanes, lanes.dtype), emit
 
 
 @intrinsic
-def _add_product(typing: Any, total: Any, lanes: Any, scalar: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.fmul(args[1], _spread(builder, args[2], args[1]), flags=("contract",))
+def _add_product(
+    typing: Context, total: NumbaType, lanes: NumbaType, scalar: NumbaType
+) -> Intrinsic:
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        product = builder.fmul(args[1], _broadcast(builder, args[2], args[1]), flags=("contract",))
         return builder.fadd(args[0], product, flags=("contract",))
 
     return lanes(total, lanes, lanes.dtype), emit
@@ -124,9 +153,9 @@ PRIMITIVES = {
     "fabs": abs,
     "minimum": _minimum,
     "maximum": max,
-    "differs": numba.njit(inline="always")(forms.differs),
-    "load": _loader(lambda dtype: forms.ROW_BYTES * 8 // dtype.bitwidth),
-    "load_vectors": _loader(lambda dtype: forms.VECTORS),
+    "differs": numba.njit(inline="always")(primitives.differs),
+    "load": _loader(lambda dtype: primitives.ROW_BYTES * 8 // dtype.bitwidth),
+    "load_vectors": _loader(lambda dtype: primitives.VECTORS),
     "prefetch": _prefetch,
     "store": _store,
     "any_less": _any_less,

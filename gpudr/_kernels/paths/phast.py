@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel, load, store
+from gpudr._kernels.jit.forms import cpu_kernel
+from gpudr._kernels.jit.primitives import load, store
 from gpudr._kernels.paths.contraction import Hierarchy
 from gpudr._kernels.paths.dijkstra import csr_arrays
-from gpudr._kernels.paths.relaxation import _Scratch, pulled, relaxed
+from gpudr._kernels.paths.relaxation import ThreadTile, pulled, relaxed
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import Array
 
@@ -14,31 +15,33 @@ class Phast:
     """The first `count` vertices need no later one, so a triangle costs half of the matrix."""
 
     def __init__(self, hierarchy: Hierarchy) -> None:
-        self.upward, self.scratch = csr_arrays(hierarchy.upward), _Scratch(len(hierarchy.order))
+        self.upward = csr_arrays(hierarchy.upward)
+        self.scratch = ThreadTile(len(hierarchy.order), hierarchy.upward.dtype)
 
-    def __call__(self, seeds: Sources, count: int) -> Array:
-        tile = self.scratch.tile(self.upward[2].dtype)
+    def __call__(self, sources: Sources, count: int) -> Array:
+        tile = self.scratch.tile
         reached = np.zeros(len(tile), np.bool_)
-        tile[-1] = tile[seeds.vertices] = np.inf
-        tile[seeds.vertices, seeds.lanes] = seeds.offsets
-        reached[seeds.vertices] = True
+        tile[-1] = tile[sources.vertices] = np.inf
+        tile[sources.vertices, sources.lanes] = sources.offsets
+        reached[sources.vertices] = True
         _phast_cpu(*self.upward, tile.ravel(), reached, count)
-        return tile[:count, : len(seeds)].T
+        return tile[:count, : len(sources)].T
 
 
 @cpu_kernel()
 def _phast_cpu(
-    first: Array, heads: Array, weights: Array, tile: Array, reached: Array, count: int
+    indptr: Array, indices: Array, weights: Array, tile: Array, reached: Array, count: int
 ) -> None:
     """Only rows that are `reached` hold values; the last row, all infinite, stands for the rest."""
-    width, blank = len(tile) // len(reached), len(reached) - 1
+    width = len(tile) // len(reached)
+    blank = len(reached) - 1
     for v in range(blank - 1, -1, -1):
         if reached[v]:
-            for e in range(first[v], first[v + 1]):
-                u = np.int64(heads[e])
+            for e in range(indptr[v], indptr[v + 1]):
+                u = np.int64(indices[e])
                 old = load(tile, (u if reached[u] else blank) * width)
                 store(tile, u * width, relaxed(old, tile, v * width, weights[e]))
                 reached[u] = True
     for v in range(count):
         old = load(tile, (v if reached[v] else blank) * width)
-        store(tile, v * width, pulled(old, tile, width, 0, v, first, heads, weights))
+        store(tile, v * width, pulled(old, tile, width, 0, v, indptr, indices, weights))
