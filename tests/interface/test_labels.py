@@ -49,6 +49,7 @@ TABLES = {
     "distance first": PAIRS[["d", "a", "b"]],
     "categorical pairs": PAIRS.astype({"a": "category", "b": "category"}),
     "both ways, with the diagonal": FRAME.stack().reset_index(),
+    "tuples": list(PAIRS.itertuples(index=False, name=None)),
     "stacked": FRAME.stack(),
     "series": PAIRS.sort_values("d").set_index(["a", "b"]).d,
     "one column": PAIRS.set_index(["a", "b"]),
@@ -94,6 +95,7 @@ def test_tables_as_tools_write_them(model, form):
     "given",
     [
         NUMBERED,
+        pd.DataFrame(D, range(1, N + 1), range(1, N + 1)).reset_index(),
         NUMBERED.pivot(index="a", columns="b", values="d"),
         pd.DataFrame(D, range(1, N + 1), [str(i) for i in range(1, N + 1)]).iloc[:, ::-1],
         pd.DataFrame(D, columns=[str(i) for i in range(1, N + 1)]),
@@ -144,6 +146,8 @@ def test_pairs_that_disagree_are_all_named(model, ends):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
+        (pd.DataFrame(), "0 sample"),
+        (NUMBERED.astype(float).set_axis(range(3), axis=1), "names are text or whole numbers"),
         (PAIRS.assign(p=0.5), "4 columns. Keep three"),
         (PAIRS.assign(a=PAIRS.a.mask(PAIRS.index == 5)), "without a name, in row 5"),
         (PAIRS.set_index(PAIRS.a + PAIRS.b).d, "one label for each distance"),

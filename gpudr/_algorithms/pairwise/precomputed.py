@@ -177,5 +177,6 @@ def table_side(data: Input, sparse: bool = False) -> int:
         check_rows(data, min_rows=2).check_finite()
     raise ValueError(
         f"A precomputed array must be 2-dimensional and square, or a condensed vector, but "
-        f"{data.name} has shape {shape}."
+        f"{data.name} has shape {shape}. A list of pairs must be a frame whose names are text or "
+        "whole numbers."
     )

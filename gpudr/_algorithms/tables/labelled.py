@@ -37,7 +37,8 @@ def read_table(X: Data, name: str = "X", kind: TableKind = "distances") -> Input
     if set(rows) == set(columns):
         return _by_labels(data, kind)
     is_square = len(rows) == len(columns)
-    if set(rows).isdisjoint(columns) or (is_square and _has_zero_diagonal(data)):
+    has_names = data.names is not None or own_names(data.columns) is not None
+    if not has_names or set(rows).isdisjoint(columns) or (is_square and _has_zero_diagonal(data)):
         # One side has no names, or has them in another spelling, as R's read.csv leaves them.
         return replace(data, index=data.columns) if data.names is None and is_square else data
     return _by_labels(data, kind)
@@ -77,12 +78,14 @@ def _numbers_among(fitted: Labels, names: Labels) -> np.ndarray:
     return np.arange(len(names)) if order is None else order
 
 
-def _read_wide(X: Data, name: str, kind: TableKind) -> Input:
-    """A frame's first column names its rows if it holds text, as in a frame that has no index."""
-    if not is_frame(X):
+def _read_wide(X: Any, name: str, kind: TableKind) -> Input:
+    """A frame's first column names its rows if it holds names, as in a frame that has no index."""
+    if not is_frame(X) or X.shape[1] < 2:
         return read(X, name, graph=kind != "distances")
     first, rest = _split_first_column(X)
     has_names = first.dtype in (nw.String, nw.Categorical)
+    if first.dtype.is_integer() and X.shape[1] == X.shape[0] + 1:  # numbers as names
+        has_names = set(as_text(first.to_list())) == set(as_text(nw.from_native(rest).columns))
     data = replace(read(rest, name), index=first.to_list()) if has_names else read(X, name)
     if data.sparse and kind == "distances":  # unlike a sparse matrix's, its zeros are zeros
         return replace(data, values=data.values.toarray())

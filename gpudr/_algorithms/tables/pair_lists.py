@@ -1,6 +1,7 @@
 """Lists of (name, name, distance), read in time and memory that are linear in their length."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -27,7 +28,10 @@ class PairList:
 
 
 def as_pair_list(X: Any, name: str, numbers_as_names: bool) -> PairList | None:
-    """None unless `X` is a frame of two names and a distance, or is indexed by two names."""
+    """None unless `X` holds rows of two names and a distance, or is indexed by two names."""
+    if isinstance(X, list) and X and isinstance(X[0], tuple | list) and _is_named_pair(X[0]):
+        first, second, distances = map(list, zip(*X, strict=True))
+        return PairList(first, second, _distances(distances, name))
     is_series = nw.dependencies.is_pandas_series(X)
     if is_series or (nw.dependencies.is_pandas_dataframe(X) and X.shape[1] == 1):
         labels = X.index
@@ -54,6 +58,10 @@ def as_pair_list(X: Any, name: str, numbers_as_names: bool) -> PairList | None:
         raise ValueError(f"{name} has a pair without a name, in row {row}.")
     distances = frame.get_column(distance).to_frame().to_native()
     return PairList(first.to_list(), second.to_list(), _distances(distances, name))
+
+
+def _is_named_pair(row: Sequence[object]) -> bool:
+    return len(row) == 3 and isinstance(row[0], str) and isinstance(row[1], str)
 
 
 def _with_distinct_columns(X: Any) -> Any:
