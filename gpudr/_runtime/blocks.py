@@ -6,7 +6,9 @@ from concurrent.futures import wait
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from gpudr._runtime.devices.device import Device
+from numpy.typing import DTypeLike
+
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.job import Job, current_job, progress
 from gpudr._runtime.threads import blas_threads
 from gpudr._tuning import runtime as tuning
@@ -37,7 +39,7 @@ def deal_blocks(count: int, share: int, shares: int) -> list[int]:
 
 
 def accumulate(
-    step: Callable[[T, Block], Any],
+    step: Callable[[T, Block], None],
     blocks: Sequence[Block],
     start: Callable[[], T],
     device: Device,
@@ -50,8 +52,9 @@ def accumulate(
     The first share x of the blocks holds ``x ** growth`` of the work: 2 for a triangle's rows.
     """
     if len(blocks) == 1:
-        step(only := start(), blocks[0])
-        return [only]
+        total = start()
+        step(total, blocks[0])
+        return [total]
     state = current_job.get()
     shares = max(1, min(threads_at(device), len(blocks)))
     stop = threading.Event()
@@ -99,13 +102,13 @@ def map_blocks(
 
 
 def stack_blocks(
-    function: Callable[[slice], Any],
+    function: Callable[[slice], Array],
     shape: tuple[int, ...],
-    dtype: Any,
+    dtype: DTypeLike,
     length: int,
     device: Device,
     stage: str,
-) -> Any:
+) -> Array:
     """The array whose rows `block` are ``function(block)``."""
     out = device.empty(shape, dtype)
 

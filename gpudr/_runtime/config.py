@@ -92,7 +92,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _bytes(limit: Any) -> int:
+def _bytes(limit: object) -> int:
     size = 0.0
     if isinstance(limit, Real) and not isinstance(limit, bool):
         size = float(limit)

@@ -10,6 +10,7 @@ ROWS_FOR_THREADS = 256  # from which rows are cut into two blocks for each threa
 
 # A GPU wants few, large launches.
 GPU_BLOCK_BYTES = 1 << 30
+PINNED_BYTES = 1 << 24  # of each of the two buffers through which a large array is uploaded
 GPU_CACHED_BYTES = 1 << 30  # that a job may leave in CuPy's pool, where PyTorch cannot use them
 
 # Work is counted in arithmetic operations.

@@ -221,11 +221,28 @@ def test_uploads_leave_no_host_memory_pinned(cupy, counters):
     assert counts["peak_pinned_bytes"] < X.nbytes / 8
 
 
+def test_a_host_table_is_uploaded_once_and_checked_on_the_device(counters, monkeypatch):
+    monkeypatch.setattr("gpudr._tuning.runtime.PINNED_BYTES", 1 << 14)
+    D = table(cloud(300))
+    model = gpudr.ClassicalMDS(metric="precomputed", backend="cupy")
+    with counters.counting() as counts:
+        Y = model.fit_transform(D)
+    assert D.nbytes <= counts["bytes_to_device"] < 1.3 * D.nbytes
+    assert counts["bytes_to_host"] < D.nbytes / 8
+    assert_close(Y, gpudr.ClassicalMDS(metric="precomputed", backend="numpy").fit_transform(D))
+    D[7, 3] = -1
+    with pytest.raises(ValueError, match="row 7, column 3"):
+        model.fit(D)
+
+
 @pytest.mark.parametrize("order", ["C", "F", "strided"])
-def test_uploads_keep_values(gpu, order):
+@pytest.mark.parametrize("buffer", [8, 100, MB])
+def test_uploads_keep_values(gpu, order, buffer, monkeypatch):
+    monkeypatch.setattr("gpudr._tuning.runtime.PINNED_BYTES", buffer)
     X = cloud(9)[::-2, 1:] if order == "strided" else np.asarray(cloud(9), order=order)
     device = device_of(gpu(0.0))
     np.testing.assert_array_equal(to_host(device.asarray(X)), X)
+    np.testing.assert_array_equal(to_host(device.asarray(X, np.float32)), X.astype(np.float32))
     assert device.asarray(X[:0]).shape == X[:0].shape
 
 

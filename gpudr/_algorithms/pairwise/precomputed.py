@@ -18,8 +18,10 @@ from gpudr._kernels.array_ops import windows
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of
 from gpudr._runtime.inputs.read import Input, check_rows
-from gpudr._runtime.memory import block_length
+from gpudr._runtime.memory import block_length, fits
 from gpudr._tuning import runtime as tuning
+
+_ROOM_FOR_CHECKS = 1.25  # times a table, for it to be uploaded whole and checked on the device
 
 
 class PrecomputedDistances(DistanceSource):
@@ -117,10 +119,16 @@ def read_precomputed(
 ) -> PrecomputedDistances:
     """Check a table in one pass. A table of `weights` may have any diagonal."""
     table_side(data)
-    values = data.values
-    with data.device.current(), np.errstate(invalid="ignore", over="ignore"):
-        validator = Validator(data, square=values.ndim == 2, absent=absent)
-        layout, found = validator.square(weights) if values.ndim == 2 else validator.condensed()
+    checked = data
+    size = math.prod(data.shape) * data.dtype.itemsize
+    if data.device == HOST and device != HOST and fits(_ROOM_FOR_CHECKS * size, device):
+        checked = replace(data, values=device.asarray(data.values, data.dtype), device=device)
+    is_square = len(data.shape) == 2
+    with checked.device.current(), np.errstate(invalid="ignore", over="ignore"):
+        validator = Validator(checked, square=is_square, absent=absent)
+        layout, found = validator.square(weights) if is_square else validator.condensed()
+    # MDS may store the pairs with their weights, and there is room for one such array.
+    values = data.values if weights or absent == "nan" else checked.values
     if layout == "plain" and isinstance(values, np.ndarray) and values.flags.f_contiguous:
         values = values.T  # the same table, read along memory
     return PrecomputedDistances(values, layout, found, data.dtype, device)

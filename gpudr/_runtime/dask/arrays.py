@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gpudr._runtime.config import setting
+from gpudr._runtime.devices.device import Array
 from gpudr._runtime.inputs.read import Input, read
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ def reduce_rows(data: Input, summarise: Callable[[Input], T], merge: Callable[[T
     return parts[0].compute(scheduler=setting("client"))
 
 
-def map_rows(data: Input, function: Callable[[Input], Any], width: int) -> Any:
+def map_rows(data: Input, function: Callable[[Input], Array], width: int) -> Array:
     """A lazy array of `width` columns."""
     X = data.values.rechunk({1: -1})
     apply = partial(_on_chunk, function, data.name)
@@ -32,7 +33,7 @@ def map_rows(data: Input, function: Callable[[Input], Any], width: int) -> Any:
     )
 
 
-def _on_chunk(function: Callable[[Input], T], name: str, chunk: Any) -> T:
+def _on_chunk(function: Callable[[Input], T], name: str, chunk: Array) -> T:
     return function(replace(read(chunk), name=f"{name} (one chunk of it)"))
 
 

@@ -42,9 +42,9 @@ class Device:
         with self.current():
             if device_of(array) != self:
                 array = to_host(array)
-                array = array.astype(dtype or array.dtype, copy=False)
                 if self.is_gpu:
-                    return gpu.upload(array)
+                    return gpu.upload(array, dtype or array.dtype)
+                array = array.astype(dtype or array.dtype, copy=False)
                 array = self.xp.asarray(array, device=self.handle)
             return array if dtype is None else self.xp.astype(array, self.dtype(dtype), copy=False)
 

@@ -5,6 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from gpudr._tuning import runtime as tuning
 
 # CUDA's runtime and its driver number these two errors alike.
 _OUT_OF_MEMORY = 2
@@ -66,13 +69,39 @@ def is_after_fork(error: BaseException) -> bool:
     return _status(error) == _NOT_INITIALIZED
 
 
-def upload(array: np.ndarray) -> Any:
+def upload(array: np.ndarray, dtype: DTypeLike) -> Any:
     """To the current device. `cupy.asarray` would leave up to twice its size pinned for good."""
     import cupy
 
-    out = cupy.empty(array.shape, array.dtype, order="F" if np.isfortran(array) else "C")
-    out.set(array)
+    if np.isfortran(array):
+        return upload(array.T, dtype).T
+    out = cupy.empty(array.shape, dtype)
+    if out.nbytes <= tuning.PINNED_BYTES or out[0].nbytes > tuning.PINNED_BYTES:
+        out.set(array.astype(dtype, order="C", copy=False))
+    else:
+        _stream_rows(array, out)
     return out
+
+
+def _stream_rows(array: np.ndarray, out: Any) -> None:
+    """Through two pinned buffers from CuPy's pool: the host fills one while the other is sent."""
+    import cupy
+    import cupyx
+
+    height = tuning.PINNED_BYTES // out[0].nbytes
+    buffers = [cupyx.empty_pinned((height, *out.shape[1:]), out.dtype) for _ in range(2)]
+    sent = [cupy.cuda.Event(disable_timing=True) for _ in buffers]
+    try:
+        for turn, start in enumerate(range(0, len(array), height)):
+            rows = array[start : start + height]
+            buffer = buffers[turn % 2][: len(rows)]
+            sent[turn % 2].synchronize()
+            buffer[...] = rows
+            out[start : start + height].set(buffer)
+            sent[turn % 2].record()
+    finally:
+        for event in sent:  # before the buffers go back to the pool
+            event.synchronize()
 
 
 def free_bytes() -> int:

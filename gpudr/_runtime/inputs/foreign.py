@@ -13,7 +13,7 @@ from gpudr._runtime.devices.device import Array, device_of, to_host
 from gpudr._runtime.devices.gpu import gpu_problem
 
 
-def is_foreign(X: Any) -> bool:
+def is_foreign(X: object) -> bool:
     if compat.is_torch_array(X) or compat.is_jax_array(X):
         return True
     device = device_of(X)
