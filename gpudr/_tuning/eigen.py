@@ -20,12 +20,15 @@ KEPT_BLOCKS = 2
 # Vectors in a block besides the wanted ones. Where a pass costs far more than its arithmetic,
 # wide blocks save passes.
 SPARE_VECTORS = 8
-SPARE_VECTORS_IF_COSTLY = 40
-COSTLY_POINTS = 25_000
+SPARE_VECTORS_IF_COSTLY = 24
 
 # The start is made from one column of the matrix for so many points, up to a limit.
 POINTS_PER_START_COLUMN = 40
 START_COLUMNS = 128
+
+# From so many points, a wide start from many columns lets a noisy sheet settle in two passes.
+MANY_POINTS = 40_000
+MANY_START_COLUMNS = 384
 
 # Tiles of the portable product, and of Gower's formula.
 PRODUCT_TILE_BYTES = 1 << 19

@@ -21,12 +21,13 @@ from gpudr._algorithms.units import in_units, unit_for
 from gpudr._kernels.jit.forms import Body
 from gpudr._kernels.panel_product import multiply_panel, padded_width, squared
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
-from gpudr._runtime.memory import require, require_if_large
+from gpudr._runtime.memory import fits, require, require_if_large
 from gpudr._tuning import eigen as tuning
 
 _USE_LESS = "Use fewer components, fewer points or n_landmarks"
 _FLOAT32_RESOLVES = 1e-3  # of the largest eigenvalue
 _FEW_DIGITS = 1e3  # times its noise, under which an eigenvalue is found again in float64
+_START_BYTES = 32  # for each entry of the sampled columns, with room for their temporaries
 _GUESS_NOISE = 0.01  # the norm of the random vector that is added to a guess
 
 
@@ -61,6 +62,27 @@ def needs_float64(source: DistanceSource, values: np.ndarray, noise: float = 0.0
     """Whether the last eigenvalue has too few digits, as when a far point sets the first."""
     resolved = max(_FLOAT32_RESOLVES * values[0], _FEW_DIGITS * noise)
     return source.dtype == np.float32 and abs(values[-1]) < resolved
+
+
+@dataclass(frozen=True)
+class KrylovPlan:
+    n_columns: int  # of B, from which the start is made
+    first_width: int  # the vectors in the first pass
+    block: int  # and in each later one
+
+
+def plan_krylov(n: int, k: int, worth_caching: bool, device: Device) -> KrylovPlan:
+    """A pass gains nearly as much from a few vectors as from many, so most plans are narrow."""
+    n_columns = min(n // tuning.POINTS_PER_START_COLUMN, tuning.START_COLUMNS)
+    if n <= tuning.MANY_POINTS:
+        block = k + tuning.SPARE_VECTORS
+        # The first pass also has k + 1 random vectors and a column of ones.
+        return KrylovPlan(n_columns, padded_width(block + k + 2, n), padded_width(block, n))
+    if fits(_START_BYTES * n * tuning.MANY_START_COLUMNS, device):
+        n_columns = tuning.MANY_START_COLUMNS
+    n_spare = tuning.SPARE_VECTORS_IF_COSTLY if worth_caching else tuning.SPARE_VECTORS
+    block = padded_width(k + n_spare, n)
+    return KrylovPlan(n_columns, 2 * block, block)
 
 
 @dataclass(frozen=True)
@@ -141,7 +163,7 @@ class DoubleCentered:
         B *= -self.sign / 2
         return B, row_means
 
-    def _start(self, width: int, n_random: int, rng: np.random.Generator) -> Array:
+    def _start(self, n_columns: int, width: int, n_random: int, rng: np.random.Generator) -> Array:
         """Columns of B nearly span its leading eigenvectors, and the main directions of many
         columns better still. Random vectors miss no direction.
         """
@@ -149,7 +171,6 @@ class DoubleCentered:
         n = self.source.n
         random = rng.standard_normal((n, n_random))
         n_directions = width - n_random
-        n_columns = min(n // tuning.POINTS_PER_START_COLUMN, tuning.START_COLUMNS)
         columns = self._centered_rows(rng.permutation(n)[: max(n_directions, n_columns)])[0].T
         if n_columns > n_directions:
             directions = np.linalg.eigh(to_host(columns.T @ columns))[1][:, -n_directions:]
@@ -157,13 +178,13 @@ class DoubleCentered:
         return xp.concat([columns, self.device.asarray(random - random.mean(axis=0))], axis=1)
 
     def _first_pass(
-        self, k: int, block: int, guess: Array | None, rng: np.random.Generator
+        self, k: int, plan: KrylovPlan, guess: Array | None, rng: np.random.Generator
     ) -> tuple[KrylovSpace, Array]:
         """The first Krylov space, and the row means, which come from a column of ones."""
         device = self.device
         n = self.source.n
         if guess is None:
-            V = self._start(2 * block - 1, k + 1, rng)
+            V = self._start(plan.n_columns, plan.first_width - 1, k + 1, rng)
         else:  # which may span an invariant subspace that lacks the wanted vector
             V = guess + device.asarray(rng.normal(0, _GUESS_NOISE / math.sqrt(n), guess.shape))
         basis = orthonormal_rows(V.T, device)
@@ -171,7 +192,7 @@ class DoubleCentered:
         W = self._squares_times(V, V.shape[1] + 1)
         row_means = W[:, -1] / n
         W = self._image(V, W[:, :-1])
-        return KrylovSpace(basis, W.T, block, device), row_means
+        return KrylovSpace(basis, W.T, plan.block, device), row_means
 
     def solve(
         self,
@@ -192,17 +213,22 @@ class DoubleCentered:
         if prefers_dense(n, k, device):
             B, row_means = self.matrix()
             return Solution(dense_eigenpairs(B, source.dtype, device, k), row_means)
-        is_costly = n > tuning.COSTLY_POINTS and source.worth_caching
-        n_spare = tuning.SPARE_VECTORS_IF_COSTLY if is_costly else tuning.SPARE_VECTORS
-        block = padded_width(k + n_spare, n)
-        if k > n_spare:
+        plan = plan_krylov(n, k, source.worth_caching, device)
+        if k > tuning.SPARE_VECTORS:
             job = f"Finding {k:,} axes of {n:,} points"
-            require_if_large(bytes_needed(n, block), device, job, _USE_LESS)
-        space, row_means = self._first_pass(k, block, guess, rng)
+            require_if_large(bytes_needed(n, plan.block), device, job, _USE_LESS)
+        space, row_means = self._first_pass(k, plan, guess, rng)
         # Rounding is relative to the squares themselves, which may be far larger than B.
         scale = math.sqrt(n) * (source.extent / self.squares.unit) ** 2 / 4
         pairs = grow_until_settled(
-            space, self, k, source.dtype, scale, only_positive=only_positive, tolerance=tolerance
+            space,
+            self,
+            k,
+            source.dtype,
+            scale,
+            only_positive=only_positive,
+            tolerance=tolerance,
+            rng=rng,
         )
         return Solution(pairs, row_means)
 

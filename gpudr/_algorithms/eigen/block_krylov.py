@@ -2,9 +2,15 @@
 
 Block Krylov (Golub and Underwood 1977) with thick restarts (Wu and Simon 2000). Long vectors stay
 on the device, as rows. Their small matrices of coefficients are on the host.
+
+A Ritz pair (θ, u) with residual r comes with a free step of the power method: Au / θ = u + r / θ,
+whose residual is Ar / θ. Its norm needs no further product: for a Gaussian vector g that the space
+never sees, (Ag)'r is a Gaussian number with deviation |Ar|. A few such probes ride in one pass.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -20,6 +26,8 @@ _FLOAT64_TOLERANCE = 1e-7  # the error of a unit eigenvector
 _FLOAT32_TOLERANCE = 5e-5
 _SEPARATED = 1e-3  # eigenvalues closer than this share of themselves are a cluster
 _PRODUCTS_TO_RULE_OUT = 20  # after which a positive eigenvalue would have shown itself
+# With eight, the chance that a residual is ten times what it seems is 1e-7.
+_PROBES = 8
 
 # Eigenvalues of the Gram matrix of unit vectors.
 _DEPENDENT = 1e-13
@@ -61,27 +69,44 @@ def grow_until_settled(
     *,
     only_positive: bool = False,
     tolerance: float = 0.0,
+    rng: np.random.Generator | None = None,
 ) -> Eigenpairs:
     """Extends the space by the residuals of its leading Ritz pairs, until `k` of those are small.
 
     Products are accurate to `dtype`, relative to the operator's norm or to `scale` if that is
     larger. With `only_positive`, it also stops once the largest eigenvalue is clearly negative.
-    A `tolerance` allows the vectors more error than usual.
+    A `tolerance` allows the vectors more error than usual. With `rng`, which draws the probes,
+    a power step often takes the place of the last product.
     """
     device = space.device
     block = space.block
     tolerance = max(tolerance, _FLOAT64_TOLERANCE if dtype == np.float64 else _FLOAT32_TOLERANCE)
+    sketch = None  # the probes' images
     for n_products in range(1, MAX_PRODUCTS + 1):
         values, coefficients = _eigh(space.projected, device)
         vectors, residuals = space.ritz_vectors(values[:block], coefficients[:, :block])
         norms = np.sqrt(to_host(device.xp.vecdot(residuals, residuals)))
         noise = eigenvalue_noise(max(np.abs(values).max(), scale), dtype)
         n_wanted = count_with_ties(values[: max(k, len(norms) - 1)], k, noise)
-        # The first product may only show that the start lies in some invariant subspace.
-        converged = n_products > 1 and settled(values, norms, n_wanted, noise, tolerance)
         is_negative = n_products > _PRODUCTS_TO_RULE_OUT and values[0] + norms[0] < 0
-        if converged or (only_positive and is_negative) or space.size >= vectors.shape[1]:
+        if (only_positive and is_negative) or space.size >= vectors.shape[1]:
             break
+        # A space may settle in an invariant subspace that lacks a wanted vector. That shows in the
+        # probes, or else in the first whole block of residuals.
+        may_stop = n_products > (2 if rng else 1)
+        if sketch is not None and not may_stop:
+            may_stop = space.norm_outside(sketch) < values[n_wanted - 1]
+        is_settled = partial(settled, values, k=n_wanted, noise=noise)
+        if may_stop and is_settled(norms, tolerance=tolerance):
+            break
+        # The power step divides by θ, and is right to second order in the residual.
+        may_step = may_stop and values[n_wanted - 1] > noise / tolerance
+        if sketch is not None and may_step and is_settled(norms, tolerance=math.sqrt(tolerance)):
+            steps = residuals[:n_wanted, :] / device.asarray(values[:n_wanted, None].copy())
+            stepped_norms = np.sqrt(np.mean(to_host(steps @ sketch.T) ** 2, axis=1))
+            if is_settled(np.r_[stepped_norms, norms[n_wanted:]], tolerance=tolerance):
+                _take_power_step(values, vectors, steps, device)
+                break
         if n_products == MAX_PRODUCTS:
             warn(
                 f"The eigensolver stopped after {n_products} products with a residual of "
@@ -92,12 +117,42 @@ def grow_until_settled(
             break
         if space.size > _restart_size(block):
             space.restart(coefficients[:, : tuning.KEPT_BLOCKS * block])
-        directions = orthonormal_rows(residuals, device, space.basis)
-        if not directions.shape[0]:
-            break
+        probe_rng = rng if n_products == 1 else None
+        n_residuals = min(len(norms), block - _PROBES if probe_rng else block)
+        directions = orthonormal_rows(residuals[:n_residuals, :], device, space.basis)
         del residuals  # which makes room for the pass
-        space.extend(directions, product(directions.T).T)
+        if probe_rng:
+            sketch = _extend_with_probes(space, product, directions, probe_rng)
+        elif directions.shape[0]:
+            space.extend(directions, product(directions.T).T)
+        else:
+            break
     return Eigenpairs(values, vectors.T, noise)
+
+
+def _extend_with_probes(
+    space: "KrylovSpace",
+    product: Callable[[Array], Array],
+    directions: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Extends the space, and returns the images of Gaussian probes from the same product."""
+    device = space.device
+    probes = device.asarray(rng.standard_normal((_PROBES, directions.shape[1])))
+    images = product(device.xp.concat([probes, directions]).T).T
+    if directions.shape[0]:
+        space.extend(directions, images[_PROBES:, :])
+    return device.copy(images[:_PROBES, :], np.float64)
+
+
+def _take_power_step(values: np.ndarray, vectors: Array, steps: Array, device: Device) -> None:
+    """Adds r / θ to the leading Ritz vectors, and makes their values the new Rayleigh quotients."""
+    k = steps.shape[0]
+    overlap = to_host(steps @ steps.T)
+    # The Gram matrix of the new vectors is I + overlap. This is its inverse root.
+    whitening = device.asarray(np.eye(k) - overlap / 2)
+    vectors[:k, :] = whitening @ (vectors[:k, :] + steps)
+    values[:k] *= 1 + np.diag(overlap)
 
 
 def settled(values: np.ndarray, norms: np.ndarray, k: int, noise: float, tolerance: float) -> bool:
@@ -134,6 +189,11 @@ class KrylovSpace:
         residuals = weights @ self.images
         residuals -= self.device.asarray(values[:, None].copy()) * vectors
         return vectors, residuals
+
+    def norm_outside(self, sketch: Array) -> float:
+        """About the Frobenius norm of (I - QQ')A, which bounds any eigenvalue outside the space."""
+        outside = sketch - (sketch @ self.basis.T) @ self.basis
+        return math.sqrt(float(self.device.xp.sum(outside * outside)) / sketch.shape[0])
 
     def restart(self, coefficients: np.ndarray) -> None:
         """Keep only these combinations of the basis."""
