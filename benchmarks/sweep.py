@@ -1,6 +1,6 @@
 """Every feature through every interface, on data that nothing was tuned on, beside the best peer.
 
-Prints one row for each job and size. With --table, prints the summary that the docs hold.
+Prints one row for each job and size. With --table, prints the table of results/sweep.md.
 With --kind, every dense input is float32, a pandas frame or a PyTorch tensor.
 A job is a name and a function that prepares the calls: ours, scikit-learn's and SciPy's.
 """
