@@ -20,7 +20,7 @@ import gpudr
 from gpudr._algorithms.pairwise.input import read_distance_input
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.stress.dissimilarities import Dissimilarities
-from gpudr._algorithms.stress.objective import MetricStress
+from gpudr._algorithms.stress.transformations.ratio import MetricStress
 from gpudr._kernels.jit import forms
 from gpudr._runtime.devices.device import HOST, device_of, to_host
 from gpudr._runtime.devices.gpu import gpu_problem

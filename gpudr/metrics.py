@@ -14,7 +14,7 @@ from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
 from gpudr._algorithms.quality import trustworthiness as ranks
 from gpudr._algorithms.stress.fit import stress_of_map
-from gpudr._algorithms.stress.ordinal import TIES, TieRule
+from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudr._algorithms.pairwise.input import read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName
-from gpudr._algorithms.stress.ordinal import TIES, TieRule
+from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule, monotone_fit
 from gpudr._estimators.isomap import Isomap
 from gpudr._estimators.proximity import ProximityEstimator
 from gpudr._plotting.arguments import (
@@ -25,7 +25,7 @@ from gpudr._plotting.canvas import LITERAL, add_note, marker_look, new_axes, pyp
 from gpudr._plotting.colors import color_or_c, read_colors
 from gpudr._plotting.legends import add_legend, explain_colors
 from gpudr._plotting.maps import draw_map, drawn_width, new_panels, projection
-from gpudr._plotting.quality import figure_of, given_distances, monotone_fit
+from gpudr._plotting.quality import figure_of, given_distances
 from gpudr._plotting.sampling import restricted, sample, sample_pairs
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.recovery import public_call

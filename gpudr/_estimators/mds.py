@@ -7,9 +7,10 @@ from sklearn.utils import Tags
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.stress.fit import Init, StressOptions, fit_stress
-from gpudr._algorithms.stress.ordinal import TIES, TieRule, require_ordinal
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._algorithms.stress.solvers import SolverName
+from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule
+from gpudr._algorithms.stress.transformations.ordinal import require_ordinal
 from gpudr._estimators.proximity import ProximityEstimator
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, Array

@@ -1,4 +1,4 @@
-"""How faithful an embedding is: its figures, its given distances and their monotone fit."""
+"""How faithful an embedding is: its figures and its given distances."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from gpudr import metrics
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input, with_order
@@ -52,15 +51,3 @@ def given_distances(
     points = read_coordinates(Y, given, order=given.data.index).points
     with job(backend, given.data.device, given.n * 1e3) as device:
         yield given.source(device, missing=True), given.weights(weights, device), points
-
-
-def monotone_fit(
-    given: np.ndarray, embedded: np.ndarray, weights: np.ndarray, ties: str
-) -> tuple[np.ndarray, np.ndarray]:
-    order = np.lexsort((embedded, given))
-    given, embedded, weights = given[order], embedded[order], weights[order]
-    if ties == "secondary":
-        given, starts = np.unique(given, return_index=True)
-        sums, weights = (np.add.reduceat(terms, starts) for terms in (weights * embedded, weights))
-        embedded = sums / weights
-    return given, isotonic_regression(embedded, weights=weights).x

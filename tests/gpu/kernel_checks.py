@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import isotonic_regression
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import pdist, squareform
 from sklearn.neighbors import kneighbors_graph
@@ -19,6 +20,7 @@ from gpudr._kernels.paths import gpu
 from gpudr._kernels.paths import select as routes
 from gpudr._kernels.paths.contraction import contract
 from gpudr._kernels.paths.sources import Sources
+from gpudr._kernels.stress import isotonic
 from gpudr._kernels.stress import panel as stress
 from gpudr._runtime.devices.device import HOST, device_of, to_host
 
@@ -117,6 +119,17 @@ def check_stress(device, dtype, k, n, rows, weighted, whole_rows=False):
     assert_close(results[0][:-1], results[1][:-1], TOLERANCE[dtype])
     # The forms share this sum among the points in different ways.
     assert_allclose(results[0][-1].sum(), results[1][-1].sum(), rtol=TOLERANCE[dtype])
+
+
+def check_pooling(device, dtype, count, noise=1.0):
+    rng = np.random.default_rng(0)
+    values = (np.linspace(0, 1, count) + noise * rng.random(count)).astype(dtype)
+    weights = (0.5 + rng.random(count)).astype(dtype)
+    pools = isotonic.pool_violators(device.asarray(values), device.asarray(weights), 0, device)
+    fitted = isotonic_regression(pools[0] / pools[1], weights=pools[1]).x
+    expected = isotonic_regression(values, weights=weights).x
+    assert_close(np.repeat(fitted, pools[2].astype(int)), expected, TOLERANCE[dtype])
+    return pools.shape[1]
 
 
 def check_selection(device, dtype, n, count, side):

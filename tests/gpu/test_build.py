@@ -13,6 +13,7 @@ from kernel_checks import (
     chain,
     check_fold,
     check_paths,
+    check_pooling,
     check_selection,
     check_stress,
     recorded_launches,
@@ -39,6 +40,7 @@ def launches(device, dtype):
             check_paths(device, chain(np.ones(2)), dtype, hierarchy, np.array([[0]]))
         for whole_rows in (False, True):
             check_stress(device, dtype, 2, 5, slice(1, 3), True, whole_rows)
+        check_pooling(device, dtype, 2000)
         check_selection(device, dtype, 6, 2, 3)
         for columns in (slice(None), slice(1, 3)):
             check_fold(device, dtype, dense.SQUARES, 2, columns, columns)

@@ -1,8 +1,9 @@
-"""The stress and its gradient on the GPU, against the portable form."""
+"""The stress and its gradient on the GPU, and the pooling of non-metric MDS."""
 
 import pytest
 from kernel_checks import (
     DTYPES,
+    check_pooling,
     check_stress,
 )
 
@@ -20,6 +21,24 @@ def test_stress_of_first_and_last_rows(device, rows):
     check_stress(device, "float64", 2, 35, rows, True, whole_rows=True)
 
 
-def test_stress_splits_long_rows_and_columns_among_threads(device, monkeypatch):
-    monkeypatch.setattr(panel, "_RUN", 2)
+def test_stress_splits_long_rows_and_columns_among_warps(device, monkeypatch):
+    monkeypatch.setattr(panel, "_TILE_HEIGHT", 2)
     check_stress(device, "float64", 3, 70, slice(63, 70), True)
+
+
+def test_stress_reads_each_pair_once(device, counters):
+    n = 256
+    Y, table = device.full((2, n), 1.0), device.full((n, n), 1.0)
+    with counters.counting() as counts:
+        panel.stress_panel(table, None, slice(0, n), Y, device.zeros((4, n)), device)
+    # With each dissimilarity go its row's two coordinates, which a warp shares.
+    assert counts["bytes_read/_stress_gpu"] < 3.5 * 8 * n * n / 2
+
+
+@pytest.mark.parametrize("count", [1025, 40_001])
+def test_pooling_leaves_little_to_the_host(device, count):
+    assert check_pooling(device, "float64", count) <= 1024
+
+
+def test_pooling_stops_when_nothing_falls(device):
+    assert check_pooling(device, "float64", 3000, noise=0) == 3000

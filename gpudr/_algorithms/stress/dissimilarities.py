@@ -1,8 +1,6 @@
 """The dissimilarities δ that a map is fitted to, with their weights."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from gpudr._algorithms.pairwise.outliers import (
     too_small_for_float32,
     typical_in,
 )
-from gpudr._algorithms.pairwise.source import DistanceSource, off_diagonal
+from gpudr._algorithms.pairwise.source import DistanceSource, Index, Recipe, off_diagonal
 from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._runtime.devices.device import Array, Device
 
@@ -25,9 +23,9 @@ _LONGEST = 1e140  # in a unit: its square, summed over all pairs, is finite
 
 class Dissimilarities(DistanceSource):
     """Distances in a unit that is safe to square. If `weighted`, a panel stacks them on their
-    weights, and a missing pair has weight zero. In `rows`, a pair that has no say is NaN.
+    weights, and a missing pair has weight zero. In `rows`, a pair of weight zero is NaN.
 
-    They are in float64 if that is asked for with `wide`, or if float32 cannot hold them.
+    They are in float64 if that is asked for, or if float32 cannot hold them.
     """
 
     def __init__(
@@ -35,13 +33,14 @@ class Dissimilarities(DistanceSource):
         source: DistanceSource,
         weights: DistanceSource | None,
         sammon: bool,
-        wide: bool = False,
+        float64: bool = False,
         unit: float | None = None,
     ) -> None:
-        self.given = source
-        typical, extent = _sizes(source, weights)
-        far = extent > FAR * typical
-        if (wide or far or too_small_for_float32(source)) and source.dtype != np.float64:
+        self.original = source  # in the input's dtype
+        typical, extent = _typical_and_extent(source, weights)
+        has_far_pair = extent > FAR * typical
+        needs_float64 = float64 or has_far_pair or too_small_for_float32(source)
+        if needs_float64 and source.dtype != np.float64:
             source = source.in_float64()
             extent = extent if extent < np.inf else source.extent
         self.n = source.n
@@ -51,7 +50,7 @@ class Dissimilarities(DistanceSource):
         self.weights = weights
         self.sammon = sammon
         self.missing = source.missing
-        self.unit = unit or unit_for(max(typical, extent / _LONGEST) if far else extent)
+        self.unit = unit or unit_for(max(typical, extent / _LONGEST) if has_far_pair else extent)
         self.weight_unit = unit_for(weights.extent) if weights else 1.0
         self.typical = typical / self.unit
         self.extent = extent / self.unit
@@ -60,63 +59,65 @@ class Dissimilarities(DistanceSource):
         self.worth_caching = not source.is_view or self.unit != 1 or self.weighted
 
     def in_float64(self) -> DistanceSource:
-        """Without the weights."""
-        return Dissimilarities(self.given, None, False, wide=True, unit=self.unit)
+        """For classical scaling, so without the weights."""
+        return Dissimilarities(self.original, None, False, float64=True, unit=self.unit)
 
-    def among(self, index: np.ndarray, wide: bool) -> "Dissimilarities":
+    def subset(self, index: np.ndarray, float64: bool) -> "Dissimilarities":
         weights = self.weights and Subset(self.weights, index)
-        return Dissimilarities(Subset(self.given, index), weights, self.sammon, wide)
+        return Dissimilarities(Subset(self.original, index), weights, self.sammon, float64)
 
-    def recipe(self) -> Callable[[Device], DistanceSource] | None:
+    def recipe(self) -> Recipe | None:
         inner = None if self.weights else self.source.recipe()
-        return inner and partial(_targets_of, inner, self.sammon, self.unit)
+        return inner and partial(_from_recipe, inner, self.sammon, self.unit)
 
     @cached_property
     def height(self) -> int:
         return self.source.height
 
-    def rows(self, index: Any) -> Array:
+    def rows(self, index: Index) -> Array:
         block = in_units(self.source.rows(index), self.unit)
         if self.weights is None:
             return block
-        unheard = (self.weights.rows(index) == 0) & off_diagonal(index, self.n, self.device)
-        return self.device.xp.where(unheard, np.nan, block)
+        is_missing = (self.weights.rows(index) == 0) & off_diagonal(index, self.n, self.device)
+        return self.device.xp.where(is_missing, np.nan, block)
 
     def panel(self, rows: slice) -> Array:
-        xp, targets = self.device.xp, in_units(self.source.panel(rows), self.unit)
+        block = in_units(self.source.panel(rows), self.unit)
         if not self.weighted:
-            return targets
-        targets = targets[:, : rows.stop]
-        known = ~xp.isnan(targets) & off_diagonal(rows, rows.stop, self.device)
+            return block
+        xp = self.device.xp
+        block = block[:, : rows.stop]
+        known = ~xp.isnan(block) & off_diagonal(rows, rows.stop, self.device)
         weights = self.device.asarray(known, self.dtype)
         if self.weights:
-            given = in_units(self.weights.panel(rows)[:, : rows.stop], self.weight_unit)
-            weights *= self.device.asarray(given, self.dtype)
-        targets = xp.where(weights > 0, targets, 0.0)
+            supplied = in_units(self.weights.panel(rows)[:, : rows.stop], self.weight_unit)
+            weights *= self.device.asarray(supplied, self.dtype)
+        block = xp.where(weights > 0, block, 0.0)
         if self.sammon:
-            weights *= sammon_weights(targets, self.typical, self.device)
-        return xp.stack([targets, weights])
+            weights *= sammon_weights(block, self.typical, self.device)
+        return xp.stack([block, weights])
 
 
-def _sizes(source: DistanceSource, weights: DistanceSource | None) -> tuple[float, float]:
+def sammon_weights(dissimilarities: Array, typical: float, device: Device) -> Array:
+    return 1 / device.xp.where(dissimilarities > DUPLICATE * typical, dissimilarities, np.inf)
+
+
+def _typical_and_extent(
+    source: DistanceSource, weights: DistanceSource | None
+) -> tuple[float, float]:
     """The usual distance and about the largest. A pair of weight zero may hold any value."""
-    device, xp = source.device, source.device.xp
+    xp = source.device.xp
 
-    def heard(index: slice | np.ndarray) -> Array:
+    def weighted_rows(index: Index) -> Array:
         rows = source.rows(index)
         return xp.where((weights.rows(index) > 0) & (rows > 0), rows, 0.0) if weights else rows
 
-    typical, extent = typical_in(heard(sampled_rows(source.n))), source.extent
+    typical = typical_in(weighted_rows(sampled_rows(source.n)))
+    extent = source.extent
     if weights and extent > FAR * typical:
-        extent = max(max_abs(heard(rows), device) for rows in source.panels())
+        extent = max(max_abs(weighted_rows(rows), source.device) for rows in source.panels())
     return typical or extent, extent
 
 
-def _targets_of(
-    recipe: Callable[[Device], DistanceSource], sammon: bool, unit: float, device: Device
-) -> Dissimilarities:
+def _from_recipe(recipe: Recipe, sammon: bool, unit: float, device: Device) -> Dissimilarities:
     return Dissimilarities(recipe(device), None, sammon, unit=unit)
-
-
-def sammon_weights(targets: Array, typical: float, device: Device) -> Array:
-    return 1 / device.xp.where(targets > DUPLICATE * typical, targets, np.inf)

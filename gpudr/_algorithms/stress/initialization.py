@@ -1,9 +1,9 @@
 """Where a stress solver starts."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpudr._algorithms.classical.landmarks import landmark_scaling
 from gpudr._algorithms.classical.scaling import classical_scaling
@@ -13,52 +13,66 @@ from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.neighbors.base import k_neighbors
 from gpudr._algorithms.neighbors.brute import MatrixSearch
 from gpudr._algorithms.pairwise.outliers import evenly
-from gpudr._algorithms.pairwise.passes import Passes
-from gpudr._algorithms.pairwise.source import DistanceSource, off_diagonal
+from gpudr._algorithms.pairwise.source import DistanceSource, Index, off_diagonal
 from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Dissimilarities
-from gpudr._algorithms.stress.solvers import Objective
+from gpudr._algorithms.stress.objective import Objective
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import c_contiguous
 from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.parameters import generator
 
+# The error of a start, relative to the usual distance: closer points coincide.
+START_ERROR = {"float32": 1e-5, "float64": 1e-9}
+
 _KNOWN_NEIGHBORS = 24
 _LANDMARKS = 128
-_NUDGE = 0.1  # of the usual distance
+_LANDMARKS_PER_AXIS = 4
+_SAMPLED_ROWS = 32
+_MANY_MISSING = 0.4  # of all pairs
+_SAMPLED_POINTS = 64
+_WRONG_SIZE = 64  # times too large or too small, from which a start is rescaled
+_JITTER = 0.1  # of the usual distance
 _FLAT = 1e-6  # of the longest axis, under which a start has no extent along another
+_TIE_BREAK = 1e-6  # relative
 
 # Gives a good layout, along which a poor start opens into a better minimum than at random.
 Guide = Callable[[], Array] | None
 
 
-class Completed(DistanceSource):
+class Imputed(DistanceSource):
     """A table whose unknown entries are taken from `guess`, a function of rows' indices."""
 
-    def __init__(self, targets: Dissimilarities, guess: Callable[[Any], Array | float]) -> None:
-        self.n = targets.n
+    def __init__(
+        self, known: Dissimilarities, guess: Callable[[np.ndarray | None], Array | float]
+    ) -> None:
+        self.n = known.n
         self.dtype = np.dtype(np.float64)
-        self.device = targets.device
-        self.targets, self.guess = targets, guess
+        self.device = known.device
+        self.known = known
+        self.guess = guess
 
-    def rows(self, index: Any) -> Array:
+    def rows(self, index: Index) -> Array:
         return self.matrix(np.arange(self.n)[index])
 
     def in_float64(self) -> DistanceSource:
         return self
 
     def matrix(self, index: np.ndarray | None = None) -> Array:
-        given, xp = self.device.asarray(self.targets.matrix(index), self.dtype), self.device.xp
-        return xp.where(xp.isnan(given), self.guess(index), given)
+        xp = self.device.xp
+        rows = self.device.asarray(self.known.matrix(index), self.dtype)
+        return xp.where(xp.isnan(rows), self.guess(index), rows)
 
 
-def known_neighbors(targets: Dissimilarities) -> Any:
+def known_neighbors(dissimilarities: Dissimilarities) -> sp.csr_array | None:
     """A connected graph of short known pairs; None if every pair is known."""
-    if not (targets.missing or (targets.weights and _has_zeros(targets.weights))):
+    n = dissimilarities.n
+    weights = dissimilarities.weights
+    if not (dissimilarities.missing or (weights and _has_zeros(weights))):
         return None
-    finder = MatrixSearch(targets, targets.n, missing=True)
-    near = k_neighbors(finder, min(_KNOWN_NEIGHBORS, targets.n - 1))
-    graph, _, groups = connect(undirected(near, targets.n, np.float64), finder)
+    search = MatrixSearch(dissimilarities, n, missing=True)
+    near = k_neighbors(search, min(_KNOWN_NEIGHBORS, n - 1))
+    graph, _, groups = connect(undirected(near, n, np.float64), search)
     if groups > 1:
         raise DisconnectedError(
             f"The missing pairs and zero weights split the points into {groups} unconnected "
@@ -77,108 +91,122 @@ def _has_zeros(weights: DistanceSource) -> bool:
 
 
 def classical_starts(
-    targets: Dissimilarities,
-    passes: Passes,
-    known: Any,
-    k: int,
-    early_stress: Callable[[Array], float],
+    objective: Objective, k: int, early_stress: Callable[[Array], float]
 ) -> list[Array]:
-    """Each is (n, k), in the targets' unit. Missing pairs may be the far ones, the near, or any."""
-    rng, device, n = generator(None), targets.device, targets.n
-    if known is None:
-        return [classical_scaling(passes, k, rng).embedding]
-    sample = to_host(targets.matrix(np.arange(0, n, max(1, n // 32))))
-    near, usual = float(known.data.mean()) / 2, float(np.nanmean(sample, dtype=np.float64))
-    guesses = Geodesics(known, "D", _LANDMARKS, device).matrix, lambda _: near, lambda _: usual
-    count = min(n, max(_LANDMARKS, 4 * k))
-    far, *rest = (
-        landmark_scaling(Completed(targets, g), k, count, None, rng)[0].embedding for g in guesses
-    )
+    """Each is (n, k), in the dissimilarities' unit.
+
+    Missing pairs may be the far ones, the near ones or any, so there is a guess for each case.
+    """
+    dissimilarities = objective.dissimilarities
+    n = dissimilarities.n
+    rng = generator(None)
+    graph = known_neighbors(dissimilarities)
+    if graph is None:
+        return [classical_scaling(objective.passes, k, rng).embedding]
+    landmarks = min(n, max(_LANDMARKS, _LANDMARKS_PER_AXIS * k))
+
+    def start_from(guess: Callable[[np.ndarray | None], Array | float]) -> Array:
+        imputed = Imputed(dissimilarities, guess)
+        return landmark_scaling(imputed, k, landmarks, None, rng)[0].embedding
+
+    sample = to_host(dissimilarities.matrix(np.arange(n)[evenly(n, _SAMPLED_ROWS)]))
+    short = float(graph.data.mean()) / 2
+    usual = float(np.nanmean(sample, dtype=np.float64))
+    by_paths = start_from(Geodesics(graph, "D", _LANDMARKS, objective.device).matrix)
+    by_constants = [start_from(lambda _: short), start_from(lambda _: usual)]
+    if np.isnan(sample).mean() > _MANY_MISSING:
+        return [by_paths, *by_constants]
     # Where most pairs are known, a few steps tell the two constant guesses apart.
-    return [far, *rest] if np.isnan(sample).mean() > 0.4 else [far, min(rest, key=early_stress)]
+    return [by_paths, min(by_constants, key=early_stress)]
 
 
-def by_coordinate(Y: Array, device: Device) -> Array:
-    """An embedding as the stress pass takes it: (k, n), float64 and centred."""
+def by_axis(Y: Array, device: Device) -> Array:
+    """An embedding as a `Stress` takes it: (k, n), float64 and centered."""
     Y = device.asarray(Y, np.float64)
     return c_contiguous((Y - center_of(Y, device)).T, device)
 
 
 def center_of(Y: Array, device: Device) -> Array:
     """The mean, unless far points drag it so far away that the others would lose their digits."""
-    sample = to_host(Y[evenly(Y.shape[0], 64), :])
+    sample = to_host(Y[evenly(Y.shape[0], _SAMPLED_POINTS), :])
     median = np.median(sample, axis=0)
-    spread = np.median(np.abs(sample - median).max(axis=1))
+    radius = np.median(np.abs(sample - median).max(axis=1))
     mean = device.xp.mean(Y, axis=0)
-    return (
-        device.asarray(median) if np.abs(to_host(mean) - median).max() > FAR * spread > 0 else mean
-    )
+    is_dragged = np.abs(to_host(mean) - median).max() > FAR * radius > 0
+    return device.asarray(median) if is_dragged else mean
 
 
-def prepared(Y: Array, objective: Objective) -> Array:
-    """A start whose size is far from the targets' would cost digits, so it is rescaled."""
-    Y = by_coordinate(Y, objective.device)
+def as_start(Y: Array, objective: Objective) -> Array:
+    """`by_axis`, and rescaled if a size far from the disparities' would cost digits."""
+    Y = by_axis(Y, objective.device)
     size = 2 * max_abs(Y, objective.device)
-    if size == 0 or 1 / 64 < objective.extent / size < 64:
+    if size == 0 or 1 / _WRONG_SIZE < objective.extent / size < _WRONG_SIZE:
         return Y
     return Y / size * objective.extent
 
 
-def rotation(cross: np.ndarray) -> np.ndarray:
-    """Procrustes' rotation of A onto B, from B A'. A trace of the identity settles what is open."""
-    U, _, Vt = np.linalg.svd(cross / (np.abs(cross).max() or 1.0) + 1e-6 * np.eye(len(cross)))
+def unit_columns(Y: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(Y, axis=0)
+    return Y / np.where(lengths > 0, lengths, 1.0)
+
+
+def procrustes_rotation(cross: np.ndarray) -> np.ndarray:
+    """The rotation of A onto B, from B A'. Of equally good ones, that nearest to the identity."""
+    cross = cross / (np.abs(cross).max() or 1.0)
+    U, _, Vt = np.linalg.svd(cross + _TIE_BREAK * np.eye(len(cross)))
     return U @ Vt
 
 
-def parted(
-    Y: Array, targets: Dissimilarities, objective: Objective, error: float, guide: Guide = None
-) -> Array:
+def separate_coincident(Y: Array, objective: Objective, error: float, guide: Guide = None) -> Array:
     """With distinct points moved apart, if they coincide to that `error`: no force would do it."""
     start = to_host(Y)
     # Coincident points follow each other along any direction, and others rarely come between.
     order = np.argsort(generator(None).standard_normal(len(start)) @ start)
-    joined = np.abs(np.diff(start[:, order])).max(axis=0) <= error * objective.typical
-    if not joined.any():
+    meets_next = np.abs(np.diff(start[:, order])).max(axis=0) <= error * objective.typical
+    if not meets_next.any():
         return Y
-    piled = np.r_[joined, False] | np.r_[False, joined]
-    pile, index = np.cumsum(np.r_[0, ~joined])[piled], order[piled]
-    original = _originals(targets, index)
-    mixed = np.isin(pile, pile[1:][(np.diff(pile) == 0) & (np.diff(original) != 0)])
-    if not mixed.any():
+    in_pile = np.r_[meets_next, False] | np.r_[False, meets_next]
+    pile = np.cumsum(np.r_[0, ~meets_next])[in_pile]
+    points = order[in_pile]
+    # Duplicates may stay together, so they share their first one's jitter.
+    original = _first_duplicates(objective.dissimilarities, points)
+    mixed_piles = pile[1:][(np.diff(pile) == 0) & (np.diff(original) != 0)]
+    moves = np.isin(pile, mixed_piles)
+    if not moves.any():
         return Y
-    nudges = np.zeros_like(start)
-    nudges[:, index[mixed]] = _nudges(start, objective, guide)[:, original[mixed]]
-    return Y + objective.device.asarray(nudges)
+    jitter = np.zeros_like(start)
+    jitter[:, points[moves]] = _jitter(start, objective, guide)[:, original[moves]]
+    return Y + objective.device.asarray(jitter)
 
 
-def lifted(Y: Array, targets: Dissimilarities, objective: Objective, guide: Guide) -> Array | None:
-    """`Y` spread along the axes that it lacks, where no force would take it; None if it has all."""
+def expand_flat_axes(Y: Array, objective: Objective, guide: Guide) -> Array | None:
+    """`Y` jittered along the axes that it lacks, which no force would open; None if it has all."""
     start = to_host(Y)
-    squares, axes = np.linalg.eigh(start @ start.T)
-    flat = axes[:, squares <= _FLAT**2 * squares[-1]]
+    eigenvalues, axes = np.linalg.eigh(start @ start.T)
+    flat = axes[:, eigenvalues <= _FLAT**2 * eigenvalues[-1]]
     if not flat.shape[1]:
         return None
-    nudges = flat @ (flat.T @ _nudges(start, objective, guide))
-    return Y + objective.device.asarray(nudges[:, _originals(targets, np.arange(targets.n))])
+    jitter = flat @ (flat.T @ _jitter(start, objective, guide))
+    original = _first_duplicates(objective.dissimilarities, np.arange(start.shape[1]))
+    return Y + objective.device.asarray(jitter[:, original])
 
 
-def _nudges(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray:
-    noise = generator(None).normal(0, _NUDGE * objective.typical, start.shape)
+def _jitter(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray:
+    noise = generator(None).normal(0, _JITTER * objective.typical, start.shape)
     if guide is None:
         return noise
     layout = to_host(guide())
-    return _NUDGE * (rotation(start @ layout.T) @ layout + noise)
+    return _JITTER * (procrustes_rotation(start @ layout.T) @ layout + noise)
 
 
-def _originals(targets: Dissimilarities, index: np.ndarray) -> np.ndarray:
+def _first_duplicates(dissimilarities: Dissimilarities, points: np.ndarray) -> np.ndarray:
     """For each of these points, the first of its duplicates, which may be itself."""
-    device, xp = targets.device, targets.device.xp
+    device = dissimilarities.device
 
-    def first(part: slice) -> np.ndarray:
-        same = targets.rows(index[part]) <= DUPLICATE * targets.typical
-        same |= ~off_diagonal(index[part], targets.n, device)
-        return to_host(xp.argmax(device.asarray(same, np.int8), axis=1))
+    def first(block: slice) -> np.ndarray:
+        same = dissimilarities.rows(points[block]) <= DUPLICATE * dissimilarities.typical
+        same |= ~off_diagonal(points[block], dissimilarities.n, device)
+        return to_host(device.xp.argmax(device.asarray(same, np.int8), axis=1))
 
-    return np.concatenate(
-        map_blocks(first, slices(len(index), targets.height), device, "duplicates")
-    )
+    blocks = slices(len(points), dissimilarities.height)
+    return np.concatenate(map_blocks(first, blocks, device, "duplicates"))

@@ -1,30 +1,34 @@
-"""New points on a fitted map: each goes where its own stress is least, by damped Newton steps."""
+"""New points on a fitted map: each goes where its own stress is least."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from gpudr._algorithms.classical.scaling import require_embedding
 from gpudr._algorithms.pairwise.points import FittedPoints, cross_distances
 from gpudr._algorithms.stress.dissimilarities import FAR, sammon_weights
-from gpudr._algorithms.stress.far_points import directions
-from gpudr._algorithms.stress.initialization import center_of
+from gpudr._algorithms.stress.initialization import center_of, unit_columns
+from gpudr._algorithms.stress.newton import NewPoints
+from gpudr._algorithms.stress.transformations.base import Curve
 from gpudr._algorithms.units import in_units
 from gpudr._kernels.array_ops import c_contiguous
-from gpudr._kernels.stress.out_of_sample import pulls_and_bends
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.blocks import stack_blocks
+from gpudr._runtime.blocks import even_length, stack_blocks
 from gpudr._runtime.devices.device import Array, Device, dtype_of, to_host
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.memory import block_length
 from gpudr._runtime.parameters import generator
-from gpudr._runtime.warn import warn
-from gpudr._tuning import runtime as tuning
+from gpudr._tuning import runtime
+from gpudr._tuning import stress as tuning
 
-_MAX_STEPS = 200
 _ASIDE = 0.1  # of its distance, by which a new point starts away from the nearest one
-_BLURRED = 1e-3  # of the map's usual size, from which a distance's rounding would mislead
+_PREFERENCE = 1e-9  # of the stress, by which a later start must win
+# Of the map's size.
+_BLURRED = 1e-3  # from which a distance's rounding would mislead
+_ARRIVED = 1e-6  # the last step
+_ARRIVED_ON_SAMPLE = 1e-3
+_SAME_MINIMUM = 1e-2
 
 
 @dataclass(frozen=True)
@@ -35,157 +39,159 @@ class StressModel:
     unit: float
     typical: float  # the usual dissimilarity, in that unit, against which duplicates are judged
     sammon: bool
-    curve: tuple[np.ndarray, np.ndarray] | None  # from dissimilarity to disparity, if non-metric
+    curve: Curve | None  # None if the disparities are the dissimilarities
 
     def transform_work(self, data: Input) -> float:
-        return data.shape[0] * len(self.embedding) * tuning.STRESS_TRANSFORM_WORK
+        return data.shape[0] * len(self.embedding) * runtime.STRESS_TRANSFORM_WORK
 
     def transform(self, data: Input, device: Device) -> Array:
         n, k = self.embedding.shape
         cross = cross_distances(data.values, self.points, self.dtype, device)
+        require_embedding(n, k, 3 * k, device)  # the map's second moments
+        unit = self.unit if self.curve is None else 1.0
         Y = device.asarray(self.embedding)
+        center = center_of(Y, device)
+        fitted_map = _FittedMap(in_units(Y - center, unit), device)
 
         def block(rows: slice) -> Array:
-            return self._embed(cross.rows(rows), Y, device)
+            return self._embed(cross.rows(rows), fitted_map, device) * unit + center
 
-        # The moments of the map's points, and each new point's Hessians.
-        require_embedding(n, k, 3 * k, device)
-        length = block_length(device, 32 * (n + 2 * k * k), 1 << 21)
+        # A row of distances, and a few Hessians for each start.
+        longest = block_length(device, 8 * (n + 16 * k * k), tuning.TRANSFORM_BLOCK_BYTES)
+        length = even_length(cross.m, longest, device)
         return stack_blocks(block, (cross.m, k), np.float64, length, device, "transform")
 
-    def _embed(self, distances: Array, Y: Array, device: Device) -> Array:
-        """New points on the map `Y`, from their `distances` to its points; NaN is unknown."""
+    def _embed(self, distances: Array, fitted_map: "_FittedMap", device: Device) -> Array:
+        """From their `distances` to the map's points, where NaN is unknown."""
         xp = device.xp
-        unit = self.unit
-        targets = in_units(cast(distances, np.float64, device), unit)
-        weights = device.asarray(~xp.isnan(targets), np.float64)
-        if not xp.all(xp.any(weights > 0, axis=1)):
-            raise ValueError(
-                "A new point has no known distance. Give at least one in each row of X."
-            )
+        dissimilarities = in_units(cast(distances, np.float64, device), self.unit)
+        weights = None
+        if xp.isnan(xp.max(dissimilarities)):
+            known = ~xp.isnan(dissimilarities)
+            if not xp.all(xp.any(known, axis=1)):
+                raise ValueError(
+                    "A new point has no known distance. Give at least one in each row of X."
+                )
+            weights = device.asarray(known, np.float64)
         if self.sammon:
-            weights = sammon_weights(targets, self.typical, device)
+            weights = sammon_weights(dissimilarities, self.typical, device)
             weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
+        disparities = dissimilarities
         if self.curve is not None:
-            (x, y), given = self.curve, to_host(targets)
-            # Beyond the fitted range, in proportion.
-            mapped = np.interp(given, x, y) * np.maximum(given / (x[-1] or 1.0), 1)
-            targets, unit = device.asarray(np.where(given == 0, 0, mapped)), 1.0
-        center = center_of(Y, device)
-        eps = float(np.finfo(dtype_of(distances)).eps)
-        return (
-            _minimize_each(targets, weights, in_units(Y - center, unit), eps, device) * unit
-            + center
-        )
+            disparities = device.asarray(_along_curve(to_host(dissimilarities), self.curve))
+        return fitted_map.place(disparities, weights, float(np.finfo(dtype_of(distances)).eps))
 
 
-def _minimize_each(targets: Array, weights: Array, Y: Array, eps: float, device: Device) -> Array:
-    """(m, k) from targets and weights (m, n) against the centred map `Y` (n, k). All float64.
-
-    `eps` is the targets' relative error.
-    """
-    xp, k = device.xp, Y.shape[1]
-    radii = xp.max(xp.abs(Y), axis=1)
-    farthest, usual = float(xp.max(radii)), float(np.median(to_host(radii)))
-    if farthest == 0:  # any direction will do
-        mean = xp.sum(xp.where(weights > 0, weights * targets, 0.0), axis=1) / xp.sum(
-            weights, axis=1
-        )
-        return mean[:, None] * device.eye(k)[0, :]
-    size = usual if farthest > FAR * usual > 0 else float(xp.sqrt(xp.mean(Y * Y)))
-    nearest = xp.argmin(xp.where(xp.isnan(targets), np.inf, targets), axis=1)
-    gap = xp.take_along_axis(targets, nearest[:, None], axis=1)
-    if farthest * eps > _BLURRED * size:
-        reach = xp.maximum(gap + xp.take(radii, nearest)[:, None], size)
-        weights = xp.where(radii * eps > _BLURRED * reach, 0.0, weights)
-    Y, targets, gap = Y / size, targets / size, gap / size
-    # Sums over the map's points of 1, y and y y' give every moment that is needed by one product.
-    outer = xp.reshape(Y[:, :, None] * Y[:, None, :], (-1, k * k))
-    moments = xp.concat([device.full((Y.shape[0], 1), 1.0), Y, outer], axis=1)
-    problem = _Problem(Y, moments, device)
-
-    fitted = gap == 0
-    targets = xp.where(weights > 0, targets, 0.0)
-    # On top of a point, or in the plane of a flat map, no force shows the way out.
-    aside = device.asarray(_ASIDE * directions(generator(None).standard_normal(k)))
-    best, least = problem.solve(xp.take(Y, nearest, axis=0) + gap * aside, targets, weights)
-    # Stress has local minima, chiefly mirror images of each other.
-    for start in (problem.trilaterated(targets, weights), -best):
-        y, stress = problem.solve(start, targets, weights)
-        # A fitted point keeps the minimum that the fit chose for it.
-        better = (stress < least * (1 - 1e-9))[:, None] & ~fitted
-        best, least = xp.where(better, y, best), xp.where(better[:, 0], stress, least)
-    return best * size
+def _along_curve(dissimilarities: np.ndarray, curve: Curve) -> np.ndarray:
+    """Beyond the fitted range, in proportion."""
+    x, y = curve
+    beyond = np.maximum(dissimilarities / (x[-1] or 1.0), 1)
+    return np.where(dissimilarities == 0, 0, np.interp(dissimilarities, x, y) * beyond)
 
 
-class _Problem:
-    def __init__(self, Y: Array, moments: Array, device: Device) -> None:
-        self.Y, self.moments, self.device, self.k = Y, moments, device, Y.shape[1]
+class _Minima(NamedTuple):
+    rows: np.ndarray  # the new point that each belongs to
+    starts: np.ndarray  # 0, 1 or 2
+    y: Array
+    stress: np.ndarray
+
+
+class _FittedMap:
+    def __init__(self, Y: Array, device: Device) -> None:
+        """`Y` is (n, k) and centered."""
+        xp = device.xp
+        n, k = Y.shape
+        self.device = device
+        self.Y = Y
         self.by_axis = c_contiguous(Y.T, device)
+        self.radii = xp.max(xp.abs(Y), axis=1)
+        self.farthest = float(xp.max(self.radii))
+        usual = float(np.median(to_host(self.radii)))
+        has_far_points = self.farthest > FAR * usual > 0
+        self.size = usual if has_far_points else float(xp.sqrt(xp.mean(Y * Y)))
+        self.aside = device.asarray(_ASIDE * unit_columns(generator(None).standard_normal(k)))
+        self.sample = None
+        if n >= tuning.LARGE_MAP:
+            self.sample = np.sort(generator(None).choice(n, tuning.SAMPLED_POINTS, replace=False))
 
-    def _sums(self, factors: Array) -> tuple[Array, Array, Array]:
-        sums, k = factors @ self.moments, self.k
-        return sums[:, :1], sums[:, 1 : k + 1], self.device.xp.reshape(sums[:, k + 1 :], (-1, k, k))
+    def place(self, disparities: Array, weights: Array | None, eps: float) -> Array:
+        """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
+        device = self.device
+        xp = device.xp
+        known = disparities
+        if weights is not None:
+            known = xp.where(xp.isnan(disparities), np.inf, disparities)
+        nearest = xp.argmin(known, axis=1)
+        gap = xp.take_along_axis(disparities, nearest[:, None], axis=1)
+        if self.farthest * eps > _BLURRED * self.size:
+            reach = xp.maximum(gap + xp.take(self.radii, nearest)[:, None], self.size)
+            is_sharp = device.asarray(self.radii * eps <= _BLURRED * reach, np.float64)
+            weights = is_sharp if weights is None else weights * is_sharp
+        if weights is not None:
+            disparities = xp.where(weights > 0, disparities, 0.0)
+        if self.farthest == 0:  # any direction will do
+            weights = xp.ones_like(disparities) if weights is None else weights
+            mean = xp.sum(weights * disparities, axis=1) / xp.sum(weights, axis=1)
+            return mean[:, None] * device.eye(self.Y.shape[1])[0, :]
+        points = NewPoints(self.by_axis, disparities, weights, self.size, self.Y.shape[0], device)
+        # On top of a point, or in the plane of a flat map, no force shows the way out.
+        beside_nearest = xp.take(self.Y, nearest, axis=0) + gap * self.aside
+        is_fitted = to_host(gap[:, 0] == 0)
+        return _lowest(self._search(points, beside_nearest, is_fitted), device)
 
-    def trilaterated(self, targets: Array, weights: Array) -> Array:
-        """The least-squares solution of the equations for squared distances."""
-        xp = self.device.xp
-        total, first, second = self._sums(weights)
-        covariance = second - first[:, :, None] * (first / total)[:, None, :]
-        right_total, right, _ = self._sums(
-            weights * (xp.sum(self.Y * self.Y, axis=1) - targets * targets)
-        )
-        spread = xp.linalg.trace(second)[:, None, None]
-        ridge = (1e-9 * total[:, :, None] + 1e-14 * spread) * self.device.eye(self.k)
-        right = (right - right_total * first / total) / 2
-        return xp.linalg.solve(covariance + ridge, right[:, :, None])[:, :, 0]
+    def _search(self, points: NewPoints, first: Array, is_fitted: np.ndarray) -> list[_Minima]:
+        # A sample stands for the map only if all of its points count alike.
+        on_sample = ~is_fitted & (self.sample is not None)
+        if points.weights is not None:
+            on_sample &= to_host(self.device.xp.all(points.weights == 1, axis=1))
+        found = []
+        if is_fitted.any():  # such a point keeps the minimum that the fit chose for it
+            rows = np.flatnonzero(is_fitted)
+            ends = points.minimize(self.device.take(first, rows), rows, _ARRIVED)
+            found.append(_Minima(rows, np.zeros_like(rows), *ends))
+        if not (is_fitted | on_sample).all():
+            rows = np.flatnonzero(~(is_fitted | on_sample))
+            found.append(_from_three_starts(points, first, rows, _ARRIVED))
+        if self.sample is not None and on_sample.any():
+            sample = points.unweighted_sample(self.sample)
+            rough = _from_three_starts(sample, first, np.flatnonzero(on_sample), _ARRIVED_ON_SAMPLE)
+            found.append(_refine_distinct(points, rough))
+        return found
 
-    def _look(self, y: Array, targets: Array, weights: Array) -> tuple[Array, Array, Array]:
-        """Stress, and half of its gradient and Hessian."""
-        stress, pull, bend = pulls_and_bends(y, self.by_axis, targets, weights, self.device)
-        total, first, _ = self._sums(pull)
-        bend, mean, second = self._sums(bend)
-        cross = y[:, :, None] * (bend / 2 * y - mean)[:, None, :]
-        hessian = total[:, :, None] * self.device.eye(self.k) + second + cross + cross.mT
-        return stress, total * y - first, hessian
 
-    def solve(self, y: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
-        """A point that has arrived leaves the batch, so no other point affects its result."""
-        device, xp = self.device, self.device.xp
-        rows, done = np.arange(y.shape[0]), []
-        total = xp.sum(weights, axis=1)
-        stress, gradient, hessian = self._look(y, targets, weights)
-        damping = xp.zeros_like(total)
-        for count in range(_MAX_STEPS):
-            values, vectors = xp.linalg.eigh(hessian)
-            # Fully damped, this is no longer than the majorising step, which cannot fail.
-            values = xp.maximum(xp.abs(values), ((damping + 1e-6) * total)[:, None])
-            move = (vectors @ ((vectors.mT @ gradient[:, :, None]) / values[:, :, None]))[:, :, 0]
-            length = xp.linalg.vector_norm(move, axis=1)
-            arrived = to_host(length <= 1e-6 * (1 + xp.linalg.vector_norm(y, axis=1)))
-            if count == _MAX_STEPS - 1 and not arrived.all():
-                warn(
-                    "Some new points were still moving when their steps ran out.",
-                    ConvergenceWarning,
-                )
-                arrived = np.ones_like(arrived)
-            trial = y - move
-            if arrived.any():
-                at, rest = np.flatnonzero(arrived), np.flatnonzero(~arrived)
-                done.append((rows[at], device.take(trial, at), device.take(stress, at)))
-                if not len(rest):
-                    break
-                rows = rows[rest]
-                state = y, trial, targets, weights, total, stress, gradient, hessian, damping
-                y, trial, targets, weights, total, stress, gradient, hessian, damping = (
-                    device.take(part, rest) for part in state
-                )
-            new = self._look(trial, targets, weights)
-            fell = new[0] <= stress
-            y, stress = xp.where(fell[:, None], trial, y), xp.where(fell, new[0], stress)
-            gradient = xp.where(fell[:, None], new[1], gradient)
-            hessian = xp.where(fell[:, None, None], new[2], hessian)
-            damping = xp.where(fell, damping / 4, xp.maximum(4 * damping, 0.25))
-        order = np.argsort(np.concatenate([part[0] for part in done]))
-        y, stress = (device.take(xp.concat([part[i] for part in done]), order) for i in (1, 2))
-        return y, stress
+def _from_three_starts(
+    points: NewPoints, first: Array, rows: np.ndarray, tolerance: float
+) -> _Minima:
+    """Stress has local minima, chiefly mirror images of each other."""
+    xp = points.device.xp
+    starts = xp.concat([points.device.take(first, rows), points.trilaterate(rows)])
+    y, stress = points.minimize(starts, np.tile(rows, 2), tolerance)
+    mirrored, mirrored_stress = points.minimize(-y[: len(rows), :], rows, tolerance)
+    return _Minima(
+        np.tile(rows, 3),
+        np.repeat(np.arange(3), len(rows)),
+        xp.concat([y, mirrored]),
+        np.concatenate([stress, mirrored_stress]),
+    )
+
+
+def _refine_distinct(points: NewPoints, rough: _Minima) -> _Minima:
+    """Most starts meet in one minimum. Only the whole map can say which of the others is lowest."""
+    device = points.device
+    xp = device.xp
+    y = xp.reshape(rough.y, (3, -1, rough.y.shape[1]))
+    gaps = to_host(xp.linalg.vector_norm(y[:, None, ...] - y, axis=-1))
+    has_met = (gaps <= _SAME_MINIMUM * points.size) & np.tri(3, k=-1, dtype=bool)[:, :, None]
+    distinct = np.flatnonzero(~has_met.any(axis=1))
+    rows = rough.rows[distinct]
+    ends = points.minimize(device.take(rough.y, distinct), rows, _ARRIVED)
+    return _Minima(rows, rough.starts[distinct], *ends)
+
+
+def _lowest(found: list[_Minima], device: Device) -> Array:
+    """Each new point's place."""
+    rows = np.concatenate([minima.rows for minima in found])
+    stress = np.concatenate([minima.stress * (1 + _PREFERENCE * minima.starts) for minima in found])
+    order = np.lexsort((stress, rows))
+    firsts = np.unique(rows[order], return_index=True)[1]
+    return device.take(device.xp.concat([minima.y for minima in found]), order[firsts])

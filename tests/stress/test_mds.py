@@ -8,6 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 from support import assert_close, cloud, table
 
 from gpudr import MDS, ClassicalMDS, metrics, smacof
+from gpudr._algorithms.stress.transformations.monotone import monotone_fit
+from gpudr._kernels.stress.pair_list import stable_sort
+from gpudr._runtime.devices.device import device_of
 
 unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -104,7 +107,7 @@ def test_non_metric_parts_join_up(xp, monkeypatch):
     D = np.ceil(table(cloud(50)) * 40)
     model = MDS(3, metric="precomputed", metric_mds=False)
     expected = model.fit_transform(D)
-    monkeypatch.setattr("gpudr._algorithms.stress.ordinal._PART", 100)
+    monkeypatch.setattr("gpudr._tuning.stress.SEGMENT_BYTES", 800)
     assert_close(model.fit_transform(xp(D)), expected)
 
 
@@ -230,3 +233,58 @@ def test_a_fifth_of_the_pairs_can_fix_the_map(seed):
     d = pdist(rng.normal(size=(40, 2)))
     d[rng.random(len(d)) > 0.2] = np.nan
     assert MDS(metric="precomputed", normalized_stress=True).fit(d).stress_ < 1e-9
+
+
+@pytest.mark.parametrize("ties", ["primary", "secondary"])
+def test_the_monotone_fit_of_any_pairs(ties):
+    rng = np.random.default_rng(0)
+    x = np.floor(rng.random(500) ** 3 * 60)  # long ties, short ones and none
+    d, w = x + 20 * rng.random(500), 0.1 + rng.random(500)
+    order, group = np.lexsort((d, x)), np.unique(x, return_inverse=True)[1]
+    values = d if ties == "primary" else (np.bincount(group, w * d) / np.bincount(group, w))[group]
+    rising, disparities = monotone_fit(x, d, w, ties)
+    assert_close(rising, x[order])
+    assert_close(disparities, isotonic_regression(values[order], weights=w[order]).x, 1e-12)
+
+
+def test_pairs_are_sorted_by_their_last_bits_too(xp):
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 40, 300) * (1 + rng.integers(0, 4, 300) * 2.0**-52)
+    there = xp(values)
+    with device_of(there).current():
+        rising, order = stable_sort(there, device_of(there))
+    np.testing.assert_array_equal(xp.back(order), np.argsort(values, kind="stable"))
+    np.testing.assert_array_equal(xp.back(rising), np.sort(values))
+
+
+def test_non_metric_mds_keeps_its_pairs_on_the_gpu(gpu, counters):
+    X = cloud(300)
+    with counters.counting() as counts:
+        model = MDS(metric_mds=False).fit(gpu(X))
+    assert_close(model.embedding_, MDS(metric_mds=False, backend="numpy").fit_transform(X))
+    assert counts["peak_copy_to_host"] < 300 * 299 / 2 * 8 / 10
+
+
+@unconverged
+def test_an_iteration_waits_for_the_gpu_once(gpu, counters):
+    X, counted = gpu(cloud(60, 20)), []
+    for max_iter in (3, 3, 8):
+        with counters.counting() as counts:
+            MDS(max_iter=max_iter, eps=0).fit(X)
+        counted.append((counts["syncs"], counts["launches"] + counts["library_calls"]))
+    syncs, calls = np.subtract(counted[2], counted[1]) / 5
+    assert syncs == 1
+    assert calls <= 20
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_new_points_that_search_a_sample_first_end_as_low(xp, k, monkeypatch):
+    X, new = cloud(200, 8), cloud(24, 8, seed=1)
+    model = MDS(k, metric="precomputed", backend="numpy").fit(table(X)).set_params(backend=None)
+    given = cdist(np.r_[X[:2], new], X)  # fitted points and one with gaps take the whole map
+    given[5, 10:] = np.nan
+    expected = model.transform(given)
+    monkeypatch.setattr("gpudr._tuning.stress.LARGE_MAP", 0)
+    monkeypatch.setattr("gpudr._tuning.stress.SAMPLED_POINTS", 100)
+    assert_close(model.transform(xp(given)), expected, 1e-6)
+    assert_close(model.transform(xp(given[7:8])), expected[7:8], 1e-6)

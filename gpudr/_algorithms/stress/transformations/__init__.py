@@ -1,0 +1,1 @@
+"""How dissimilarities become disparities, and the stress under each such transformation."""
