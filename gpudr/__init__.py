@@ -6,6 +6,7 @@ from gpudr._estimators.isomap import Isomap
 from gpudr._estimators.mds import MDS, smacof
 from gpudr._estimators.pca import PCA
 from gpudr._functions import pairwise_distances, shortest_path
+from gpudr._ordination import fit_variables, procrustes
 from gpudr._runtime.config import config_context, get_config, set_config
 
 __version__ = "0.2.0"
@@ -16,10 +17,12 @@ __all__ = [
     "ClassicalMDS",
     "Isomap",
     "config_context",
+    "fit_variables",
     "get_config",
     "metrics",
     "pairwise_distances",
     "plot",
+    "procrustes",
     "set_config",
     "shortest_path",
     "smacof",
