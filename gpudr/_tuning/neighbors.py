@@ -2,21 +2,52 @@
 
 # Candidates beyond the neighbours that are wanted, which settle most near ties.
 BRUTE_SPARE = 6
-TREE_SPARE = 1
+PROBED_ROWS = 2000  # from which a sample of rows shows how many are needed
+PROBED_SPARE = 2  # beyond that
+MOST_SPARE = 200
+TREE_SPARE = 24  # room, which only ties take up
 
-# A tree prunes little once there are fewer points than orthants.
+SURPLUS_COPIES = 16  # of points, from which they are worth leaving out
+
 TREE_FEATURES = 4  # that always suit a tree
-TREE_FEATURES_PER_DOUBLING = 0.7  # of the number of points
-TREE_QUERY_ROWS = 512  # in one call
-TREE_RADIUS_ROWS = 2048
-# A radius query asks for so many neighbours, and then for so many times more until it has all.
-TREE_RADIUS_COUNT = 24
-TREE_RADIUS_GROWTH = 3
-MANY_COPIES = 64  # of one point, from which the surplus is worth leaving out
+# Beyond that, a tree is tried where building it costs little beside a look at every pair.
+PROBED_FEATURES = 10
+POINTS_PER_FEATURE = 1000
+MOST_FEATURES = 64
+PROBES = 32  # queries
+PROBE_NEIGHBORS = 12
+# A visit to a node, in the units of `Metric.pair_cost`.
+NODE_WORK = 400
+NODE_FEATURE_WORK = 28
+TREE_QUERY_ROWS = 2048  # in one call
+TREE_RADIUS_COUNT = 48  # points that a radius query has room for at first
 
-# Square tiles are cut so that threads can share them: so many to a side, unless they get too small.
-TILES_PER_SIDE = 4
-SMALLEST_TILE_SIDE = 256
+# Islands are looked for among so many points, and used if this fraction is outside the largest.
+ISLAND_POINTS = 1000
+ISLAND_FRACTION = 0.02
+ISLAND_SPACINGS = 2  # the narrowest gap, in typical distances between nearest pivots
+NESTED_ISLAND_FRACTION = 0.75  # of the points, up to which an island is split again
+PIVOTS = 48  # in each round
+PIVOT_ROUNDS = 2  # after the first, among the strays
+STRAY_RATIO = 4  # of a point's distance from its pivot to the median
+
+# Principal components are tried for so many points and features, and kept if they hold this much.
+PROJECTED_POINTS = 4000
+PROJECTED_FEATURES = 256
+PROJECTED_VARIANCE = 0.7
+PROJECTED_AXES = 96
+FEATURES_PER_AXIS = 6  # the fewest
+PROJECTION_SAMPLE_ROWS = 1000
+ORDERING_AXES = 8
+REFINED_FRACTION = 0.2  # of a tile, beyond which one product is quicker than single pairs
+REFINING_SAMPLE_STEP = 32  # between the rows from which that is estimated
+
+# On Dask: the fewest points, the most rows in a task, and the fewest tasks.
+SPREAD_POINTS = 20_000
+SPREAD_ROWS = 4096
+SPREAD_TASKS = 16
+
+SMALLEST_TILE_SIDE = 256  # to which tiles are cut so that threads can share them
 LONGEST_INSERTION_LIST = 256  # beyond which insertion loses to sorting
 
 # Bytes on the CPU.
@@ -25,5 +56,9 @@ EDGE_BLOCK_BYTES = 1 << 23  # of edges that may be tied, with their temporaries
 RESIDUAL_TILE_BYTES = 1 << 19
 RESIDUAL_TILE_COLUMNS = 64  # the fewest
 
-# Among more components than this, most shortest edges out lead to one of so many neighbours.
-JOINING_NEIGHBORS = 16
+# Joining keeps a table of points by components, once those are large enough and it is small enough.
+TABLE_COMPONENT_POINTS = 6
+TABLE_BYTES = 1 << 29
+# It uses float64 if float32's error exceeds this fraction of the points' spacing along an axis.
+JOINING_BLUR = 0.2
+SPACING_SAMPLE_ROWS = 24

@@ -58,7 +58,7 @@ def launched():
 def test_isomap_by_relaxation(gpu, launched):
     X = cloud(38, 6).astype(np.float32)
     check_fit(gpu, gpudr.Isomap(n_neighbors=4), X[:35], X[35:], 1e-3)
-    assert launched() == {"_offer_gpu", "_relax_gpu"}
+    assert launched() == {"_minima_gpu", "_offer_gpu", "_relax_gpu"}
 
 
 def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):

@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 from support import assert_close, cloud
 
 from gpudr import Isomap, config_context, metrics
-from gpudr._algorithms.neighbors import kdtree
 from gpudr._algorithms.neighbors.base import k_neighbors
+from gpudr._algorithms.neighbors.points import PointSearch
 from gpudr._algorithms.neighbors.select import search_across, search_among, select_search
 from gpudr._algorithms.pairwise.metrics import read_metric
 from gpudr._algorithms.pairwise.points import CrossDistances, PointDistances
@@ -67,23 +67,6 @@ def peak_bytes(function):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-
-
-@pytest.mark.parametrize(
-    ("n", "d", "metric", "expected"),
-    [
-        (1000, 3, "euclidean", "TreeSearch"),
-        (1000, 3, "cityblock", "TreeSearch"),
-        (1000, 2, "cosine", "TreeSearch"),
-        (1000, 3, "braycurtis", "MetricSearch"),
-        (1000, 20, "euclidean", "ProductSearch"),
-        (1000, 20, "cosine", "ProductSearch"),
-        (1000, 20, "cityblock", "MetricSearch"),
-        (100_000, 6, "euclidean", "TreeSearch"),
-    ],
-)
-def test_the_choice_of_a_search(n, d, metric, expected):
-    assert select_search(points(cloud(n, d), metric).prepared).__name__ == expected
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "minkowski"])
@@ -259,13 +242,18 @@ def test_rank_measures_of_duplicates_take_little_memory(measure, metric):
     assert peak_bytes(lambda: measure(X, Y, n_neighbors=8, metric=metric)) < 50e6
 
 
-def test_a_tree_holds_few_copies_of_a_point(monkeypatch):
-    sizes, build = [], kdtree.cKDTree
-    monkeypatch.setattr(kdtree, "cKDTree", lambda X, **kw: sizes.append(len(X)) or build(X, **kw))
-    X = np.repeat(cloud(4, 3), 5000, axis=0)
-    found = searched(X, 3)
+@pytest.mark.parametrize("d", [3, 30])
+def test_a_search_holds_few_copies_of_a_point(d):
+    sizes = []
+
+    def select(prepared):
+        sizes.append(prepared.n)
+        return select_search(prepared)
+
+    prepared = points(np.repeat(cloud(4, d), 5000, axis=0)).prepared
+    found = heads(k_neighbors(PointSearch(prepared, prepared, select), 3), 3)
     assert found[-1].tolist() == [15000, 15001, 15002]
-    assert max(sizes) == 16
+    assert sizes == [16]
 
 
 @pytest.mark.parametrize("d", [2, 20])

@@ -45,17 +45,22 @@ def _dense_edges(data: Input, zero_is_edge: bool) -> Edges:
 
 def as_matrix(edges: Edges, shape: tuple[int, int], dtype: DTypeLike) -> CsrArray:
     """No edge may occur twice. Rounding below zero is cut off: a search would never end."""
-    ends = edges.tails.astype(np.int32), edges.heads.astype(np.int32)
+    ends = np.asarray(edges.tails, np.int32), np.asarray(edges.heads, np.int32)
     return sp.csr_array((np.maximum(edges.lengths, 0, dtype=dtype), ends), shape=shape)
 
 
 def undirected(edges: Edges, n: int, dtype: DTypeLike) -> CsrArray:
     """Each edge both ways, at the lesser of its two lengths, and no loops."""
-    edges = edges.where(edges.tails != edges.heads)
+    loops = edges.tails == edges.heads
+    edges = edges.where(~loops) if loops.any() else edges
+    graph = as_matrix(edges, (n, n), np.float64)
+    graph.data += 0.0  # which turns -0 into 0
     # SciPy's maximum drops zeros. Non-negative floats are ordered as their bits, so reverse those.
-    top = np.iinfo(np.int64).max
-    codes = top - (np.maximum(edges.lengths, 0, dtype=np.float64) + 0.0).view(np.int64)
-    graph = as_matrix(edges._replace(lengths=codes), (n, n), np.int64)
+    graph.data = _reverse_order(graph.data.view(np.int64))
     graph = graph.maximum(graph.T)
-    graph.data = (top - graph.data).view(np.float64).astype(dtype, copy=False)
+    graph.data = _reverse_order(graph.data).view(np.float64).astype(dtype, copy=False)
     return graph
+
+
+def _reverse_order(codes: np.ndarray) -> np.ndarray:
+    return np.subtract(np.iinfo(np.int64).max, codes, out=codes)

@@ -7,7 +7,6 @@ from gpudr._algorithms.graph.adjacency import as_matrix, undirected
 from gpudr._algorithms.neighbors.base import NeighborSearch
 from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._kernels.csr import Graph
-from gpudr._tuning import neighbors as tuning
 
 
 class DisconnectedError(ValueError, RuntimeError):
@@ -23,10 +22,9 @@ def connect(graph: Graph, search: NeighborSearch) -> tuple[Graph, int, int]:
     before, labels = components_of(graph)
     count = before
     bridges = []
-    many = count > tuning.JOINING_NEIGHBORS
-    near = search.nearest(tuning.JOINING_NEIGHBORS) if many else None
-    while count > 1:
-        edges = _outgoing_edges(search, labels, count, near)
+    exit_bounds = search.exit_bounds() if count > 1 else None
+    while exit_bounds and count > 1:
+        edges = _outgoing_edges(search, labels, count, exit_bounds(labels))
         edges = search.ties.in_order(search.ties.shortest(edges, 1, groups=labels))
         if not len(edges.tails):
             break
@@ -42,24 +40,22 @@ def connect(graph: Graph, search: NeighborSearch) -> tuple[Graph, int, int]:
 
 
 def _outgoing_edges(
-    search: NeighborSearch, labels: np.ndarray, count: int, near: Edges | None
+    search: NeighborSearch, labels: np.ndarray, count: int, bounds: np.ndarray
 ) -> Edges:
-    """Edges that include the shortest out of each component."""
+    """Edges that include the shortest out of each component, given the points' `ExitBounds`."""
     # The largest component need not search: whatever joins it is found from the other end.
-    asking = labels != np.bincount(labels).argmax()
-    if near is None:
-        return search.nearest_in_other_component(np.flatnonzero(asking), labels)
-    known = near.where((labels[near.tails] != labels[near.heads]) & asking[near.tails])
-    best = np.full(count, np.inf)
-    seen = np.zeros(len(labels))  # how far each point's neighbours reach
-    np.minimum.at(best, labels[known.tails], known.lengths)
-    np.maximum.at(seen, near.tails, near.lengths)
-    limit = search.ties.window(best)[1][labels]  # of what could tie with the shortest so far
-    known = known.where(known.lengths <= limit[known.tails])
-    rows = np.flatnonzero(asking & (seen <= limit))
+    rows = np.flatnonzero((bounds < np.inf) & (labels != np.bincount(labels).argmax()))
+    # Each component's most promising point rules out those whose bounds exceed its distance.
+    by_bound = rows[np.argsort(bounds[rows], kind="stable")]
+    scouts = np.sort(by_bound[np.unique(labels[by_bound], return_index=True)[1]])
+    edges = search.nearest_in_other_component(scouts, labels)
+    shortest = np.full(count, np.inf)
+    np.minimum.at(shortest, labels[edges.tails], edges.lengths)
+    limits = search.ties.window(shortest)[1]
+    rows = np.setdiff1d(rows[bounds[rows] <= limits[labels[rows]]], scouts, assume_unique=True)
     if not len(rows):
-        return known
-    return concat_edges([known, search.nearest_in_other_component(rows, labels)])
+        return edges
+    return concat_edges([edges, search.nearest_in_other_component(rows, labels)])
 
 
 def components_of(graph: Graph) -> tuple[int, np.ndarray]:

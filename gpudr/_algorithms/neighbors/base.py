@@ -22,6 +22,10 @@ _FEWER = "Lower n_neighbors or radius"
 _SEARCH_BYTES_PER_EDGE = 40
 _GRAPH_BYTES_PER_EDGE = 80  # at the peak, while the graph is made symmetric
 
+# From the points' components, a lower bound on each point's distance from the other components.
+# It may be infinite if the point cannot be, or tie with, the nearest of its component.
+ExitBounds = Callable[[np.ndarray], np.ndarray]
+
 
 def edges_at_once() -> int:
     """How many edges a search takes up together, however many duplicates there are."""
@@ -30,7 +34,7 @@ def edges_at_once() -> int:
 
 class Candidates(NamedTuple):
     indices: np.ndarray  # a row for each query
-    distances: np.ndarray  # exact, in the same shape
+    distances: np.ndarray  # exact, and rising along each row
     lower_bounds: np.ndarray  # for each query, on the distance of any other point
 
 
@@ -41,10 +45,22 @@ class NeighborSearch:
     n: int
     device: Device
     ties: Ties
-    spare = tuning.BRUTE_SPARE  # candidates beyond those wanted
-    zero_is_same = True  # whether points at distance zero have the same neighbours
 
-    def candidates(self, rows: np.ndarray, count: int) -> Candidates:
+    @property
+    def order(self) -> np.ndarray | None:
+        """All the queries, close ones together, if the search gains from meeting them so."""
+        return None
+
+    def visiting_order(self, rows: np.ndarray) -> np.ndarray:
+        """The permutation that puts these rising rows in that `order`."""
+        if self.order is None:
+            return np.arange(len(rows))
+        if len(rows) == self.m:
+            return self.order
+        return np.searchsorted(rows, self.order[np.isin(self.order, rows, kind="table")])
+
+    def candidates(self, rows: np.ndarray, k: int) -> Candidates:
+        """At least `k` for each row, or all the points."""
         raise NotImplementedError
 
     def radius_candidates(self, rows: np.ndarray, radii: np.ndarray) -> Iterator[Edges]:
@@ -53,7 +69,19 @@ class NeighborSearch:
 
     def nearest_in_other_component(self, rows: np.ndarray, labels: np.ndarray) -> Edges:
         """For these rows, edges that include each one's shortest to a point of another label."""
+        return self.other_components(labels).nearest(1, rows)
+
+    def other_components(self, labels: np.ndarray) -> "NeighborSearch":
+        """The same search, but for the pairs that have one label."""
         raise NotImplementedError
+
+    def for_joining(self) -> "NeighborSearch":
+        """The same search, in the form that is best between components."""
+        return self
+
+    def exit_bounds(self) -> ExitBounds:
+        """A function for one run of Borůvka's rounds, in which components only merge."""
+        return lambda labels: np.zeros(self.n)
 
     def forget(self) -> None:
         """Free whatever is as large as the points."""
@@ -64,39 +92,46 @@ class NeighborSearch:
 
     def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
         """The `k` shortest finite edges of each row. `rows` must rise."""
-        rows = np.arange(self.m) if rows is None else rows
+        rows = np.arange(self.m, dtype=np.int32) if rows is None else rows
         size = len(rows) * k
         require_if_large(_SEARCH_BYTES_PER_EDGE * size, HOST, f"A graph of {size:,} edges", _FEWER)
-        count = min(self.n, k + self.spare)
-        index, distances, lower_bounds = self.candidates(rows, count)
-        _sort_rows(index, distances)
-        radii = self.ties.window(distances[:, :k][:, -1])[1]
-        proved = (radii < lower_bounds) | ~np.isfinite(lower_bounds) | (count == self.n)
-
-        def replace(at: np.ndarray, edges: Edges, source: np.ndarray | slice) -> None:
-            index[at, :k] = edges.heads.reshape(-1, k)[source]
-            distances[at, :k] = edges.lengths.reshape(-1, k)[source]
-
-        # Where a spare candidate could tie with the k-th, the indices decide.
-        tied = np.flatnonzero(proved & (distances[:, k : k + 1] <= radii[:, None]).any(axis=1))
-        if len(tied):
-            edges = Edges(rows[tied].repeat(count), index[tied].ravel(), distances[tied].ravel())
-            replace(tied, self.ties.shortest(edges, k), slice(None))
-
-        unproved = np.flatnonzero(~proved)
-        if len(unproved):
-            # Search once for each set of duplicates, or their cost would be quadratic.
-            duplicate = self.zero_is_same & (radii[unproved] == 0)
-            keys = np.where(duplicate, -1 - index[unproved, 0], unproved)
-            _, representatives, inverse = np.unique(keys, return_index=True, return_inverse=True)
-            at = unproved[representatives]
-            edges = self._radius_query(rows[at], radii[at], partial(self.ties.shortest, k=k))
-            edges = edges.where(np.argsort(edges.tails, kind="stable"))
-            replace(unproved, edges, np.searchsorted(np.sort(at), at)[inverse])
-
-        edges = Edges(rows.repeat(k), index[:, :k].ravel(), distances[:, :k].ravel())
+        index, lengths = self.nearest_table(rows, k)
+        edges = Edges(rows.repeat(index.shape[1]), index.ravel(), lengths.ravel())
         finite = np.isfinite(edges.lengths)
         return edges if finite.all() else edges.where(finite)
+
+    def nearest_table(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The heads and the lengths of `nearest`, a row for each query."""
+        candidates, distances, lower_bounds = self.candidates(rows, k)
+        count = candidates.shape[1]
+        index = candidates[:, :k].copy()
+        lengths = distances[:, :k].copy()
+        radii = self.ties.window(lengths[:, -1])[1]
+        proved = (radii < lower_bounds) | ~np.isfinite(lower_bounds)
+
+        def replace(at: np.ndarray, edges: Edges) -> None:
+            at = at[np.argsort(rows[at])]
+            edges = edges.where(np.argsort(edges.tails, kind="stable"))
+            index[at] = edges.heads.reshape(-1, k)
+            lengths[at] = edges.lengths.reshape(-1, k)
+
+        def break_ties(at: np.ndarray) -> None:
+            near = distances[at] <= radii[at, None]
+            tails = rows[at].repeat(near.sum(axis=1))
+            edges = Edges(tails, candidates[at][near], distances[at][near])
+            replace(at, self.ties.shortest(edges, k))
+
+        # Where a spare candidate could tie with the k-th, the indices decide.
+        proved |= count == self.n and np.isfinite(distances[:, -1])
+        could_tie = (distances[:, k : k + 1] <= radii[:, None]).any(axis=1)
+        tied = np.flatnonzero(proved & could_tie & np.isfinite(lengths[:, -1]))
+        blocks = [tied[run] for run in slices(len(tied), max(1, edges_at_once() // count))]
+        map_blocks(break_ties, blocks, self.device, "neighbours")
+
+        at = np.flatnonzero(~proved)
+        if len(at):
+            replace(at, self._radius_query(rows[at], radii[at], partial(self.ties.shortest, k=k)))
+        return index, lengths
 
     def within(self, radius: float) -> Edges:
         counts: list[int] = []  # threads may append to a list together
@@ -121,22 +156,15 @@ class NeighborSearch:
         return concat_edges(map_blocks(query, blocks, self.device, "neighbours"))
 
 
-def _sort_rows(index: np.ndarray, distances: np.ndarray) -> None:
-    """In place, by distance and then by index. Most rows are in order already."""
-    rows = np.flatnonzero((distances[:, 1:] <= distances[:, :-1]).any(axis=1))
-    order = np.lexsort((index[rows], distances[rows]))
-    for table in (index, distances):
-        table[rows] = np.take_along_axis(table[rows], order, axis=1)
-
-
 def k_neighbors(search: NeighborSearch, k: int) -> Edges:
     """Each point's `k` nearest points besides itself."""
     edges = search.nearest(k + 1)
     own = edges.tails == edges.heads
-    # A point that is crowded out of its own list by duplicates has one edge too many.
-    counts = np.bincount(edges.tails, minlength=search.m)
-    ends = np.cumsum(counts) - 1
-    crowded = counts > k
-    crowded[edges.tails[own]] = False
-    own[ends[crowded]] = True
+    if np.count_nonzero(own) < search.m:
+        # A point that duplicates have crowded out of its own list loses the last of them.
+        crowded = np.bincount(edges.tails, minlength=search.m) > k
+        crowded[edges.tails[own]] = False
+        last = np.zeros(search.m, edges.heads.dtype)
+        np.maximum.at(last, edges.tails, edges.heads)
+        own |= edges.heads == np.where(crowded, last, -1)[edges.tails]
     return edges.where(~own)

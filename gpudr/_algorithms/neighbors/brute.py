@@ -1,26 +1,28 @@
 """Neighbours by a look at every pair."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpudr._algorithms.neighbors.base import Candidates, NeighborSearch, edges_at_once
+from gpudr._algorithms.neighbors.base import Candidates, ExitBounds, NeighborSearch, edges_at_once
 from gpudr._algorithms.neighbors.edges import Edges
 from gpudr._algorithms.neighbors.ties import Ties, ties_between
 from gpudr._algorithms.pairwise.blocks import block_distances
 from gpudr._algorithms.pairwise.points import PrecomputedCrossDistances
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource, Index
-from gpudr._kernels.neighbors.top_k import TopK
-from gpudr._runtime.blocks import accumulate, slices
+from gpudr._kernels.array_ops import smallest_first
+from gpudr._kernels.neighbors.top_k import TopK, segment_minima
+from gpudr._runtime.blocks import map_blocks, slices, stack_blocks, threads_at
 from gpudr._runtime.devices.device import HOST, Array, to_host
+from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length
 from gpudr._tuning import neighbors as tuning
 
 FARTHEST = float(np.finfo(np.float64).max)  # stands for a distance that overflows
-_RECOMPUTING_ERROR = 1e-4  # relative: a tile that is computed again may be rounded another way
 
 
 class Tile(NamedTuple):
@@ -33,6 +35,7 @@ class BruteSearch(NeighborSearch):
     """A tile of pairs at a time."""
 
     symmetric = False
+    recomputing_error = 1e-4  # relative: a tile that is computed again may be rounded another way
     dtype: np.dtype
 
     def tile(self, rows: Index, columns: slice) -> Array:
@@ -52,59 +55,107 @@ class BruteSearch(NeighborSearch):
 
     @property
     def tile_shape(self) -> tuple[int, int]:
+        """The largest."""
         side = math.isqrt(block_length(self.device, 4))
-        if self.m < side:
-            return self.m, side * side // self.m
-        side = min(side, max(tuning.SMALLEST_TILE_SIDE, math.ceil(self.m / tuning.TILES_PER_SIDE)))
-        return side, side
+        shared = max(tuning.SMALLEST_TILE_SIDE, math.ceil(self.n / (2 * threads_at(self.device))))
+        return (side, side) if threads_at(self.device) == 1 else (min(side, shared),) * 2
 
-    def tiles(self, m: int) -> list[Tile]:
+    def rounds(self, positions: np.ndarray) -> list[list[Tile]]:
+        """Tiles for the rows at these positions. Those of one round have no row in common.
+
+        In round r, block i meets block i ^ r: first its own, and then ever more distant ones.
+        """
+        m = len(positions)
         height, width = self.tile_shape
-        half = self.symmetric and m == self.n and height == width
+        if self.symmetric and m == self.n:
+            blocks = _halve(m, width)
+            steps = range(len(blocks))
+            return [
+                [Tile(blocks[i], blocks[i ^ r], r > 0) for i in steps if i ^ r <= i] for r in steps
+            ]
+        threads = threads_at(self.device)
+        rows = slices(m, math.ceil(m / (threads * math.ceil(m / (height * threads)))))
+        columns = _halve(self.n, max(width, height * width // rows[0].stop))
+        homes = [
+            min(positions[run.start] * len(columns) // self.n, len(columns) - 1) for run in rows
+        ]
         return [
-            Tile(rows, columns, half and columns != rows)
-            for rows in slices(m, height)
-            for columns in slices(rows.stop if half else self.n, width)
+            [Tile(run, columns[home ^ r], False) for run, home in zip(rows, homes, strict=True)]
+            for r in range(len(columns))
         ]
 
-    def candidates(self, rows: np.ndarray, count: int) -> Candidates:
-        def offer(best: TopK, tile: Tile) -> None:
-            queries = tile.rows if len(rows) == self.m else rows[tile.rows]
-            best.offer(self.tile(queries, tile.columns), *tile)
+    def visit(self, step: Callable[[Tile], None], positions: np.ndarray, stage: str) -> None:
+        rounds = self.rounds(positions)
+        with progress(stage) as report:
+            for done, tiles in enumerate(rounds, 1):
+                map_blocks(step, tiles, self.device, stage)
+                report(done / len(rounds))
 
-        def start() -> TopK:
-            return TopK(len(rows), count, self.dtype, self.device, self.m * self.n)
+    def offer(self, best: TopK, rows: np.ndarray, where: Tile) -> None:
+        queries = where.rows if len(rows) == self.m else rows[where.rows]
+        best.offer(self.tile(queries, where.columns), *where)
 
-        lists = accumulate(offer, self.tiles(len(rows)), start, self.device, "neighbours")
-        values = np.hstack([to_host(best.values) for best in lists])
-        kept = np.argsort(values, axis=1)[:, :count]
-        index = np.take_along_axis(np.hstack([to_host(best.index) for best in lists]), kept, axis=1)
-        values = np.take_along_axis(values, kept, axis=1).astype(np.float64)
-        distances = self.exact(np.repeat(rows, count), index.ravel(), values.ravel())
-        distances = np.where(np.isfinite(values), distances.reshape(values.shape), np.inf)
-        return Candidates(index, distances, self.distances(values[:, -1]))
+    def rank(self, rows: np.ndarray, index: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates and their exact distances, in the order of those."""
+        return to_host(index), self.distances(HOST.asarray(values, np.float64))
+
+    def deficits(self, rows: np.ndarray) -> Array:
+        """About how far these rows' least tile values lie below the true ones, as a column."""
+        return 0.0
+
+    def _list_length(self, rows: np.ndarray, k: int) -> int:
+        """Long enough for the ties and near ties of a sample, since unproved rows cost a pass."""
+        sample = rows[:: math.ceil(len(rows) / min(tuning.PROBES, self.radius_rows))]
+        if len(rows) < tuning.PROBED_ROWS or k >= self.n or self.radius_rows < 2:
+            return k + tuning.BRUTE_SPARE
+        xp = self.device.xp
+        tile = self.tile(sample, slice(0, self.n))
+        kth = xp.take_along_axis(tile, smallest_first(tile, k, self.device)[:, -1:], axis=1)
+        with np.errstate(over="ignore"):
+            limits = kth + self.recomputing_error * xp.abs(kth) + self.deficits(sample)
+        rivals = tile <= limits
+        usual = int(np.sort(to_host(xp.count_nonzero(rivals, axis=1)))[-2]) + tuning.PROBED_SPARE
+        return usual if k < usual <= k + tuning.MOST_SPARE else k + tuning.BRUTE_SPARE
+
+    def candidates(self, rows: np.ndarray, k: int) -> Candidates:
+        count = min(self.n, self._list_length(rows, k))
+        order = self.visiting_order(rows)
+        rows = rows[order]
+        positions = rows if self.order is None else np.argsort(self.order)[rows]
+        best = TopK(len(rows), count, self.dtype, self.device, self.m * self.n)
+        self.visit(partial(self.offer, best, rows), positions, "neighbours")
+        index = best.index if self.order is None else self.order[best.index]
+        lower_bounds = self.distances(HOST.asarray(best.values[:, -1], np.float64))
+        back = np.argsort(order)
+        index, distances = self.rank(rows, index, best.values)
+        return Candidates(index[back], distances[back], lower_bounds[back])
 
     def radius_candidates(self, rows: np.ndarray, radii: np.ndarray) -> Iterator[Edges]:
         xp = self.device.xp
         tile = self.tile(rows, slice(0, self.n))
         with np.errstate(over="ignore"):
-            limits = self.values(radii) * (1 + _RECOMPUTING_ERROR)
+            limits = self.values(radii) * (1 + self.recomputing_error)
         limits = np.minimum(limits, np.finfo(self.dtype).max)
         inside = tile <= self.device.asarray(limits[:, None], self.dtype)
         crowded = int(xp.count_nonzero(inside)) > edges_at_once()
         for block in slices(len(rows), max(1, edges_at_once() // self.n) if crowded else len(rows)):
-            i, j = map(to_host, xp.nonzero(inside[block, :]))
-            values = HOST.asarray(tile[block, :][inside[block, :]], np.float64)
+            cells = xp.nonzero(xp.reshape(inside[block, :], (-1,)))[0]
+            values = HOST.asarray(xp.take(xp.reshape(tile[block, :], (-1,)), cells), np.float64)
+            i, j = np.divmod(to_host(cells), self.n)
             yield Edges(rows[block][i], j, self.exact(rows[block][i], j, values))
 
-    def nearest_in_other_component(self, rows: np.ndarray, labels: np.ndarray) -> Edges:
-        return _OtherComponentSearch(self, labels).nearest(1, rows)
+    def other_components(self, labels: np.ndarray) -> NeighborSearch:
+        return _OtherComponentSearch(self, labels)
+
+
+def _halve(n: int, longest: int) -> list[slice]:
+    """Nearly equal runs, as many as a power of two."""
+    count = min(1 << ((n - 1) // longest).bit_length(), 1 << (n.bit_length() - 1))
+    return [slice(at * n // count, (at + 1) * n // count) for at in range(count)]
 
 
 class _OtherComponentSearch(BruteSearch):
     """As `search`, but pairs with one label are passed over."""
-
-    zero_is_same = False
 
     def __init__(self, search: BruteSearch, labels: np.ndarray) -> None:
         self.search = search
@@ -113,6 +164,7 @@ class _OtherComponentSearch(BruteSearch):
         self.device = search.device
         self.dtype = search.dtype
         self.symmetric = search.symmetric
+        self.recomputing_error = search.recomputing_error
         self.labels = self.device.asarray(labels)
 
     @property
@@ -132,11 +184,12 @@ class _OtherComponentSearch(BruteSearch):
     def exact(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> np.ndarray:
         return self.search.exact(i, j, values)
 
+    def rank(self, rows: np.ndarray, index: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
+        return self.search.rank(rows, index, values)
+
 
 class MatrixSearch(BruteSearch):
     """In a matrix of distances, where NaN is no edge."""
-
-    zero_is_same = False
 
     def __init__(
         self, source: DistanceSource | PrecomputedCrossDistances, m: int, missing: bool = False
@@ -168,15 +221,68 @@ class MetricSearch(BruteSearch):
         self.device = points.device
         self.symmetric = queries is points
         self.dtype = points.working_dtype
-        self.zero_is_same = points.metric.native
-        self.ties = ties_between(queries, points, self._arithmetic_error())
-
-    def _arithmetic_error(self) -> float:
-        """Of an `exact` distance, relative. Sparse points and SciPy are summed in float64."""
-        if self.points.sparse or not self.points.metric.native:
-            return 0.0
-        return math.sqrt(self.points.n_features) * float(np.finfo(self.dtype).eps)
+        self.ties = ties_between(queries, points)
 
     def tile(self, rows: Index, columns: slice) -> Array:
         tile = block_distances(self.queries, rows, self.points, columns, self.dtype)
         return self.device.xp.minimum(tile, FARTHEST) if self.points.extreme else tile
+
+    def among(self, points: PreparedPoints) -> "MetricSearch":
+        """A search of this kind among other points, which are on the same scale."""
+        return MetricSearch(points, points)
+
+    def exit_bounds(self) -> ExitBounds:
+        return _ComponentTable(self)
+
+
+class _ComponentTable:
+    """Each point's least tile value in each component. One pass serves all later rounds."""
+
+    def __init__(self, search: MetricSearch) -> None:
+        self.search = search
+        self.table: Array = None
+
+    def __call__(self, labels: np.ndarray) -> np.ndarray:
+        search = self.search
+        device = search.device
+        row_bytes = search.dtype.itemsize * (int(labels.max()) + 1)
+        if self.table is None:
+            too_many = tuning.TABLE_COMPONENT_POINTS * labels.max() > search.n
+            if too_many or block_length(device, row_bytes, tuning.TABLE_BYTES) < search.n:
+                return np.zeros(search.n)
+            self._fill(labels)
+        of_rows = device.asarray(labels[self.order])
+        of_columns = device.asarray(labels[self.representatives])
+
+        def least(rows: slice) -> Array:
+            same = of_rows[rows][:, None] == of_columns
+            return device.xp.min(device.xp.where(same, np.inf, self.table[rows, :]), axis=1)
+
+        length = block_length(device, 8 * self.table.shape[1])
+        values = stack_blocks(least, (search.n,), search.dtype, length, device, "joining")
+        bounds = search.distances(HOST.asarray(values, np.float64))
+        return bounds[np.argsort(self.order)] * (1 - search.recomputing_error)
+
+    def _fill(self, labels: np.ndarray) -> None:
+        device = self.search.device
+        self.order = np.argsort(labels, kind="stable")
+        self.representatives = np.unique(labels, return_index=True)[1]
+        labels = labels[self.order]
+        points = self.search.points.take(self.order)
+        search = self.search.among(points)
+        self.table = table = device.full((search.n, int(labels[-1]) + 1), np.inf, search.dtype)
+
+        def add_rows(tile: Array, rows: slice, columns: slice) -> None:
+            starts = np.flatnonzero(np.diff(labels[columns], prepend=-1))
+            cells = rows, slice(int(labels[columns.start]), int(labels[columns.stop - 1]) + 1)
+            table[cells] = device.xp.minimum(table[cells], segment_minima(tile, starts, device))
+
+        def add(where: Tile) -> None:
+            rows, columns, mirrored = where
+            if labels[columns.start] < labels[rows.stop - 1]:  # else all are in one component
+                tile = search.tile(rows, columns)
+                add_rows(tile, rows, columns)
+                if mirrored:
+                    add_rows(tile.T, columns, rows)
+
+        search.visit(add, np.arange(search.n), "joining")

@@ -1,106 +1,120 @@
-"""Neighbours in a few dimensions, by SciPy's k-d tree (Bentley 1975)."""
+"""Neighbours in a few dimensions, by a k-d tree on the host."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import partial
 
 import numpy as np
-from scipy.spatial import cKDTree
 
-from gpudr._algorithms.neighbors.base import Candidates, NeighborSearch, edges_at_once
-from gpudr._algorithms.neighbors.edges import Edges, concat_edges
+from gpudr._algorithms.neighbors.base import Candidates, ExitBounds, NeighborSearch, edges_at_once
+from gpudr._algorithms.neighbors.edges import Edges
 from gpudr._algorithms.neighbors.ties import ties_between
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
-from gpudr._algorithms.units import in_units
-from gpudr._runtime.blocks import map_blocks, slices
+from gpudr._kernels.neighbors.kdtree import Found
+from gpudr._runtime.blocks import even_length, map_blocks, slices
 from gpudr._runtime.devices.device import HOST
 from gpudr._tuning import neighbors as tuning
 
+_RADIUS_ERROR = 1e-9  # relative, of a radius that is turned into a sum of powers
+_NARROW = 256  # times the least error of a distance, which covers most ties
+
 
 class TreeSearch(NeighborSearch):
-    """Among all the points, or only those with the rising indices `members`."""
+    """With `labels`, the pairs that have one label are passed over."""
 
-    spare = tuning.TREE_SPARE
-    radius_rows = tuning.TREE_RADIUS_ROWS
+    radius_rows = tuning.TREE_QUERY_ROWS
     device = HOST
 
     def __init__(
-        self, queries: PreparedPoints, points: PreparedPoints, members: np.ndarray | None = None
+        self, queries: PreparedPoints, points: PreparedPoints, labels: np.ndarray | None = None
     ) -> None:
         self.queries = queries
         self.points = points
-        self.members = members
-        self.m = queries.n
-        self.n = points.n if members is None else len(members)
+        self.m, self.n = queries.n, points.n
         self.ties = ties_between(queries, points)
+        self.X = queries.on_host
+        self.tree = points.kdtree
+        self.labels = None if labels is None else (labels, self.tree.labeled(labels))
 
-    @cached_property
-    def tree(self) -> cKDTree:
-        if self.members is None:
-            return self.points.kdtree
-        return cKDTree(self.points.on_host[self.members], balanced_tree=False)
+    @property
+    def order(self) -> np.ndarray | None:
+        return self.tree.order if self.queries is self.points else None
 
-    def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:
-        # A tree cannot split duplicates, and only the first k of them can be anyone's neighbours.
-        if self.members is None and self.points.has_many_copies:
-            members = _first_copies(self.points.on_host, k)
-            return TreeSearch(self.queries, self.points, members).nearest(k, rows)
-        return super().nearest(k, rows)
-
-    def _query(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        metric = self.points.metric
-        norm, index = self.tree.query(
-            self.queries.on_host[rows], range(1, count + 1), p=metric.norm
+    def _search(
+        self,
+        rows: np.ndarray,
+        width: int,
+        limits: np.ndarray,
+        k: int = 0,
+        margin: float = 0.0,
+        by_label: bool = False,
+    ) -> Found:
+        """As `KDTree.search`, with a relative `margin` beyond the k-th distance."""
+        labels = (self.labels[0][rows], self.labels[1]) if self.labels else None
+        slack = (1 + margin) ** (1 if self.tree.p == np.inf else self.tree.p)
+        queries = self.X.take(rows, axis=0)
+        found = self.tree.search(
+            queries, width, limits, k=k, slack=slack, labels=labels, by_label=by_label
         )
-        index = index if self.members is None else self.members[index]
-        if metric.euclidean_order:  # the root of a square is exact, so equal distances stay equal
-            return index, self.points.true_distances(norm * norm)
-        return index, in_units(norm, 1 / self.points.unit)
+        return found._replace(values=self.points.true_distances(found.values))
 
-    def candidates(self, rows: np.ndarray, count: int) -> Candidates:
-        index = np.empty((len(rows), count), np.int64)
-        distance = np.empty((len(rows), count))
-        # In the tree's own order, successive queries touch the same leaves.
-        order = self.tree.indices
-        if self.queries is not self.points or len(rows) != self.n:
-            order = np.arange(len(rows))
+    def candidates(self, rows: np.ndarray, k: int) -> Candidates:
+        limits = np.full(len(rows), np.inf)
+        found = self._search(rows, min(self.n, k + tuning.TREE_SPARE), limits, k, self.ties.widest)
+        return Candidates(found.indices, found.values, self.points.true_distances(limits))
+
+    def nearest_table(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        index = np.empty((len(rows), min(k, self.n)), np.int32)
+        lengths = np.empty(index.shape)
+        order = self.visiting_order(rows)
 
         def fill(block: slice) -> None:
-            index[order[block]], distance[order[block]] = self._query(rows[order[block]], count)
+            at = order[block]
+            index[at], lengths[at] = NeighborSearch.nearest_table(self, rows[at], k)
 
-        map_blocks(fill, slices(len(rows), tuning.TREE_QUERY_ROWS), HOST, "neighbours")
-        return Candidates(index, distance, distance[:, -1].copy())
+        length = min(tuning.TREE_QUERY_ROWS, edges_at_once() // k + 1)
+        map_blocks(
+            fill, slices(len(rows), even_length(len(rows), length, HOST)), HOST, "neighbours"
+        )
+        return index, lengths
 
     def radius_candidates(self, rows: np.ndarray, radii: np.ndarray) -> Iterator[Edges]:
-        count = tuning.TREE_RADIUS_COUNT
+        with np.errstate(over="ignore"):
+            limits = np.nextafter(self.points.raw_distances(radii) * (1 + _RADIUS_ERROR), np.inf)
+        width = tuning.TREE_RADIUS_COUNT
         while len(rows):
-            count = min(count, self.n)
-            done = np.empty(len(rows), bool)
-            for block in slices(len(rows), max(1, edges_at_once() // count)):
-                index, distance = self._query(rows[block], count)
-                done[block] = (distance[:, -1] > radii[block]) | (count == self.n)
-                inside = (distance <= radii[block, None]) & done[block, None]
-                yield Edges(rows[block].repeat(inside.sum(axis=1)), index[inside], distance[inside])
-            rows = rows[~done]
-            radii = radii[~done]
-            count *= tuning.TREE_RADIUS_GROWTH
+            counts = np.empty(len(rows), np.int64)
+            for block in slices(len(rows), max(1, edges_at_once() // width)):
+                found = self._search(rows[block], width, limits[block])
+                counts[block] = found.counts
+                complete = np.where(found.counts <= width, found.counts, 0)
+                kept = np.arange(width) < complete[:, None]
+                yield Edges(rows[block].repeat(complete), found.indices[kept], found.values[kept])
+            rows = rows[counts > width]
+            limits = limits[counts > width]
+            width = counts.max()
 
-    def nearest_in_other_component(self, rows: np.ndarray, labels: np.ndarray) -> Edges:
-        # Two different labels differ in some bit.
-        found = []
-        for bit in range(int(labels.max()).bit_length()):
-            for side in (0, 1):
-                in_tree = (labels >> bit) & 1 == side
-                asking = rows[~in_tree[rows]]
-                if len(asking):
-                    members = np.flatnonzero(in_tree)
-                    if self.points.has_many_copies:
-                        members = members[_first_copies(self.points.on_host[members], 1)]
-                    found.append(TreeSearch(self.queries, self.points, members).nearest(1, asking))
-        return concat_edges(found)
+    def other_components(self, labels: np.ndarray) -> "TreeSearch":
+        return TreeSearch(self.queries, self.points, labels)
 
+    def exit_bounds(self) -> ExitBounds:
+        return self._exit_distances
 
-def _first_copies(points: np.ndarray, k: int) -> np.ndarray:
-    """The rising indices of the first `k` copies of each point."""
-    order = np.lexsort(points.T)
-    surplus = (points[order[k:]] == points[order[:-k]]).all(axis=1)
-    return np.delete(np.arange(len(points)), order[k:][surplus])
+    def _exit_distances(self, labels: np.ndarray) -> np.ndarray:
+        """A point gives up once it is farther from other components than one of its own is."""
+        search = self.other_components(labels)
+        out = np.empty(self.n)
+
+        def fill(limits: np.ndarray, margin: float, block: slice) -> None:
+            rows = self.tree.order[block]
+            out[rows] = search._search(rows, 1, limits, 1, margin, by_label=True).values[:, 0]
+
+        # Between distant components a wide margin spares no point, and it is rarely needed.
+        for margin in (_NARROW * self.ties.least_error, self.ties.widest):
+            limits = np.full(labels.max() + 1, np.inf)
+            blocks = slices(self.n, tuning.TREE_QUERY_ROWS)
+            map_blocks(partial(fill, limits, margin), blocks, HOST, "joining")
+            shortest = np.full(len(limits), np.inf)
+            np.minimum.at(shortest, labels, out)
+            if (self.ties.window(shortest)[1] <= shortest * (1 + margin / 2)).all():
+                break
+        return out

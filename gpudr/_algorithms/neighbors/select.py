@@ -6,6 +6,8 @@ from gpudr._algorithms.neighbors.base import NeighborSearch
 from gpudr._algorithms.neighbors.brute import BruteSearch, MatrixSearch, MetricSearch
 from gpudr._algorithms.neighbors.euclidean import ProductSearch
 from gpudr._algorithms.neighbors.kdtree import TreeSearch
+from gpudr._algorithms.neighbors.points import PointSearch
+from gpudr._algorithms.neighbors.projected import ProjectedSearch
 from gpudr._algorithms.pairwise.points import (
     CrossDistances,
     PointDistances,
@@ -13,24 +15,44 @@ from gpudr._algorithms.pairwise.points import (
 )
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._kernels.jit.forms import select_form
+from gpudr._runtime.devices.device import HOST
 from gpudr._tuning import neighbors as tuning
 
 _EXPONENT_RANGE = 600  # that a tree's powers may span, either way, within float64's 1023
+_MOST_PROJECTED_FEATURES = 1 << 15  # beyond which float32's error bounds are too wide
 
 
 def select_search(points: PreparedPoints) -> type[TreeSearch | MetricSearch]:
-    """A tree in a few dimensions, else products for Euclidean metrics, else the metric itself."""
-    return TreeSearch if _suits_tree(points) else _select_brute_search(points)
+    """A tree if it prunes enough, else products for Euclidean metrics, else the metric itself."""
+    if _allows_tree(points) and _tree_is_quicker(points):
+        return TreeSearch
+    search = _select_brute_search(points)
+    wide = tuning.PROJECTED_FEATURES <= points.n_features <= _MOST_PROJECTED_FEATURES
+    if search is ProductSearch and wide and points.n >= tuning.PROJECTED_POINTS:
+        return ProjectedSearch if select_form(points.device, points.n**2) == "cpu" else search
+    return search
 
 
 def _select_brute_search(points: PreparedPoints) -> type[MetricSearch]:
     return ProductSearch if points.metric.euclidean_order and not points.sparse else MetricSearch
 
 
-def _suits_tree(points: PreparedPoints) -> bool:
+def _tree_is_quicker(points: PreparedPoints) -> bool:
+    """Pruning depends on the data's intrinsic dimension, so a few queries try it."""
+    d = points.n_features
+    if d <= tuning.TREE_FEATURES:
+        return True
+    most = min(tuning.PROBED_FEATURES + points.n / tuning.POINTS_PER_FEATURE, tuning.MOST_FEATURES)
+    if d > most or select_form(points.device, points.n**2) != "cpu":
+        return False
+    tree = points.kdtree.typical_work * (tuning.NODE_WORK + tuning.NODE_FEATURE_WORK * d)
+    return tree < points.n * points.metric.pair_cost(points.points)
+
+
+def _allows_tree(points: PreparedPoints) -> bool:
     metric = points.metric
-    most = max(tuning.TREE_FEATURES, tuning.TREE_FEATURES_PER_DOUBLING * math.log2(points.n))
-    if points.sparse or points.n_features > most or not metric.norm:
+    if points.sparse or not metric.norm or select_form(HOST, points.n**2) != "cpu":
         return False
     power = metric.order if metric.order < math.inf else 1
     span = max(points.size / points.unit, points.unit) if metric.degree else 1
@@ -39,7 +61,7 @@ def _suits_tree(points: PreparedPoints) -> bool:
 
 def search_among(source: DistanceSource) -> NeighborSearch:
     if isinstance(source, PointDistances):
-        return select_search(source.prepared)(source.prepared, source.prepared)
+        return PointSearch(source.prepared, source.prepared, select_search)
     return MatrixSearch(source, source.n)
 
 
@@ -51,5 +73,5 @@ def brute_search_among(source: DistanceSource) -> BruteSearch:
 
 def search_across(distances: CrossDistances | PrecomputedCrossDistances) -> NeighborSearch:
     if isinstance(distances, CrossDistances):
-        return select_search(distances.points)(distances.queries, distances.points)
+        return PointSearch(distances.queries, distances.points, select_search)
     return MatrixSearch(distances, distances.m)

@@ -23,6 +23,8 @@ class Ties:
 
     def __init__(self, precision: np.dtype, arithmetic_error: float = 0.0) -> None:
         self.least_error = _LEAST_ERROR[precision.name] + arithmetic_error
+        # Relative, and well beyond any `window`.
+        self.widest = 3 * (self.least_error + _MOST_ERROR[precision.name])
 
     def _error(self, edges: Edges) -> np.ndarray | float:
         """The relative error that each length inherits from its two points."""
@@ -64,15 +66,19 @@ class Ties:
         Among those that tie with the k-th, the edges between the lowest indices win.
         """
         group = edges.tails if groups is None else groups[edges.tails]
-        order = np.lexsort((edges.lengths, group))
+        order = _sort_within(group, edges.lengths)
         edges = edges.where(order)
         group = group[order]
-        starts = np.searchsorted(group, group)
-        kth = np.minimum(starts + k, np.searchsorted(group, group, side="right")) - 1
-        anchors = edges.where(kth)
-        lengths = np.where(self.tied(edges, anchors), anchors.lengths, edges.lengths)
-        order = np.lexsort((_pair_order(edges), lengths, group))
-        return edges.where(order[np.arange(len(order)) - starts < k])
+        starts = np.flatnonzero(np.diff(group, prepend=-1))
+        sizes = np.diff(starts, append=len(group))
+        anchors = edges.where((starts + np.minimum(sizes, k) - 1).repeat(sizes))
+        tied = self.tied(edges, anchors)
+        # Shorter edges keep their places, and the tied ones are put in the order of their ends.
+        kept = np.flatnonzero(tied | (edges.lengths < anchors.lengths))
+        keys = np.where(tied[kept], _pair_order(edges.where(kept)), kept - len(group))
+        kept = kept[_sort_within(group[kept], keys)]
+        rank = np.arange(len(kept)) - np.searchsorted(group[kept], group[kept])
+        return edges.where(kept[rank < k])
 
     def in_order(self, edges: Edges) -> Edges:
         """By rising length, and within a run of ties by their indices."""
@@ -85,11 +91,9 @@ class Ties:
 class PointTies(Ties):
     """Among distances from `queries` to `points`, whose coordinates are rounded."""
 
-    def __init__(
-        self, queries: PreparedPoints, points: PreparedPoints, arithmetic_error: float = 0.0
-    ) -> None:
+    def __init__(self, queries: PreparedPoints, points: PreparedPoints) -> None:
         precision = min(queries.precision, points.precision, key=lambda dtype: dtype.itemsize)
-        super().__init__(precision, arithmetic_error)
+        super().__init__(precision, _arithmetic_error(points))
         self.queries = queries
         self.points = points
         self.most_error = _MOST_ERROR[precision.name]
@@ -120,12 +124,21 @@ class PointTies(Ties):
             return np.fmin(self.rounding * (2 * self.longest / norms + 1), self.most_error)
 
 
-def ties_between(
-    queries: PreparedPoints, points: PreparedPoints, arithmetic_error: float = 0.0
-) -> Ties:
-    if points.metric.counts_coordinates:
-        return Ties(points.dtype)
-    return PointTies(queries, points, arithmetic_error)
+def ties_between(queries: PreparedPoints, points: PreparedPoints) -> Ties:
+    return Ties(points.dtype) if points.metric.counts_coordinates else PointTies(queries, points)
+
+
+def _arithmetic_error(points: PreparedPoints) -> float:
+    """Of a distance, relative. Euclidean, sparse and SciPy's distances are summed in float64."""
+    if points.sparse or points.metric.euclidean_order or not points.metric.native:
+        return 0.0
+    return math.sqrt(points.n_features) * float(np.finfo(points.working_dtype).eps)
+
+
+def _sort_within(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """As ``np.lexsort((keys, groups))``, but quicker, and equal keys fall either way."""
+    order = np.argsort(keys)
+    return order[np.sort(groups[order].astype(np.int64) << 32 | np.arange(len(order))) & 0xFFFFFFFF]
 
 
 def _pair_order(edges: Edges) -> np.ndarray:

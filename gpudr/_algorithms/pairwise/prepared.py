@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import cKDTree
 
 from gpudr._algorithms.pairwise.metrics import Metric, densified
 from gpudr._algorithms.pairwise.source import Index
@@ -16,12 +15,14 @@ from gpudr._kernels.array_ops import sqrt_in_place
 from gpudr._kernels.csr import CsrArray, row_of, row_view
 from gpudr._kernels.distances import dense, products
 from gpudr._kernels.distances.sparse import SparsePoints
+from gpudr._kernels.neighbors.copies import Copies, find_copies
+from gpudr._kernels.neighbors.kdtree import KDTree
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, fits
 from gpudr._tuning import pairwise as tuning
-from gpudr._tuning.neighbors import MANY_COPIES
+from gpudr._tuning.neighbors import SURPLUS_COPIES
 
 # Between these, float32 holds the squares of coordinates and of their typical differences.
 _SMALLEST_RADIUS = 2.0**-30
@@ -42,7 +43,7 @@ class Scale(NamedTuple):
 class PreparedPoints:
     """Points prepared for a metric.
 
-    They take the scale and the layout of a `reference`, against which they will be measured.
+    They take the scale, layout and center of a `reference`, against which they will be measured.
     `room` is the largest coordinate of the points that will be measured against these.
 
     Points are `extreme` if they have huge or tiny numbers. They are then held in float64, in a
@@ -57,12 +58,13 @@ class PreparedPoints:
         device: Device,
         reference: "PreparedPoints | None" = None,
         room: float = 0.0,
+        own_center: bool = False,
     ) -> None:
         self.original = X
         self.metric = metric
         self.dtype = dtype
         self.n: int = X.shape[0]
-        self.reference = reference
+        self._centered_on = None if own_center else reference
         self.precision = coarser(dtype, X)
         self.sparse: bool = reference.sparse if reference else _stays_sparse(X, metric, device)
         self.device = device if metric.native and not self.sparse else HOST
@@ -89,6 +91,11 @@ class PreparedPoints:
         if room <= max(self.size, 0 if self.extreme else _LARGEST_SIZE):
             return self
         return PreparedPoints(self.original, self.metric, self.dtype, self.device, room=room)
+
+    def take(self, index: np.ndarray) -> "PreparedPoints":
+        """Some of the points, on the same scale but with a center of their own."""
+        X = device_of(self.original).take(self.original, index)
+        return PreparedPoints(X, self.metric, self.dtype, self.device, self, own_center=True)
 
     def _convert(self, X: Array, dtype: np.dtype) -> Array:
         if self.sparse:
@@ -124,8 +131,8 @@ class PreparedPoints:
 
     @cached_property
     def center(self) -> Array:
-        if self.reference:
-            return self.reference.center
+        if self._centered_on:
+            return self._centered_on.center
         # Any point amid the data will do, and a median of some rows ignores outliers.
         sample = self.device.xp.sort(self.points[:: max(1, self.n // _SAMPLE_ROWS), :], axis=0)
         return sample[sample.shape[0] // 2, :]
@@ -144,32 +151,34 @@ class PreparedPoints:
         """The centered points, as a factor of their squared distances."""
         return self._stack(products.augmented, self.working_dtype)
 
-    @property
-    def float32_error(self) -> tuple[float, float]:
-        """Bounds on the error of a squared distance by a float32 product.
+    def product_error(self, dtype: np.dtype) -> tuple[float, float]:
+        """Bounds on the error of a squared distance by a product in this dtype.
 
         The first is relative to the sum of the two squared norms, and covers the cast, the norms
         and the product. The second is absolute, for terms that are flushed to zero.
         """
         terms = 3 * self.n_features + 16
-        return terms * 2.0**-24, terms * 2.0**-120
+        limits = np.finfo(dtype)
+        return terms * float(limits.eps) / 2, terms * float(limits.tiny) * 64
 
-    def augment_float32(self) -> Array:
+    def bounding_factor(self, dtype: np.dtype) -> Array:
         """As `augmented`, but with norms so short that products never exceed squared distances."""
         xp = self.device.xp
-        relative, absolute = self.float32_error
+        relative, absolute = self.product_error(dtype)
 
         def augment(X: Array) -> Array:
             X = xp.clip(X, -FLOAT32_BOX, FLOAT32_BOX) if self.extreme else X
-            X = self.device.asarray(X, np.float32)
+            X = self.device.asarray(X, dtype)
             return products.augmented(X, xp.vecdot(X, X) * (1 - relative) - absolute)
 
-        return self._stack(augment, np.dtype(np.float32))
+        return self._stack(augment, dtype)
 
-    augmented_float32 = cached_property(augment_float32)
+    @cached_property
+    def float32_factor(self) -> Array:
+        return self.bounding_factor(np.dtype(np.float32))
 
     def _stack(self, augment: Callable[[Array], Array], dtype: np.dtype) -> Array:
-        center = self.center
+        center = self.device.asarray(self.center, np.promote_types(dtype, dtype_of(self.center)))
         shape = self.n, self.n_features + 2
         length = block_length(self.device, 8 * shape[1], tuning.CACHED_BYTES)
 
@@ -183,14 +192,13 @@ class PreparedPoints:
         return HOST.asarray(self.points, np.float64)
 
     @cached_property
-    def has_many_copies(self) -> bool:
-        """Whether some point may occur very often."""
-        column = np.sort(self.on_host[:, 0])
-        return bool((column[MANY_COPIES:] == column[:-MANY_COPIES]).any())
+    def kdtree(self) -> KDTree:
+        return KDTree(self.on_host, self.metric.order)
 
     @cached_property
-    def kdtree(self) -> cKDTree:
-        return cKDTree(self.on_host, balanced_tree=False)
+    def copies(self) -> Copies | None:
+        """Other metrics need not put equal points at distance zero."""
+        return find_copies(self.points, SURPLUS_COPIES, self.device) if self.metric.native else None
 
     @cached_property
     def counts(self) -> Array | None:
@@ -227,14 +235,14 @@ class PreparedPoints:
         return raw
 
     def raw_distances(self, true: np.ndarray) -> np.ndarray:
-        """The inverse of `true_distances`, for a metric of Euclidean order."""
+        """The inverse of `true_distances`."""
         for _ in range(self.metric.degree):
             true = in_units(true, self.unit)
         if self.metric.name == "haversine":
             return (2 * np.sin(np.minimum(true, np.pi) / 2)) ** 2
         if self.metric.name in ("cosine", "correlation"):
             return 2 * true
-        return true**2 if self.metric.name == "euclidean" else true
+        return true**self.metric.order if self.metric.name in ("euclidean", "minkowski") else true
 
 
 def coarser(dtype: np.dtype, X: Array) -> np.dtype:

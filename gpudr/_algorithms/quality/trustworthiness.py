@@ -22,7 +22,7 @@ def trustworthiness(ranking: BruteSearch, neighbors: NeighborSearch, k: int) -> 
         exact = ranking.exact(np.arange(n).repeat(k), index.ravel(), distance)
         distance[:] = exact.reshape(n, k)
         bounds[:] = ranking.value_interval(*ranking.ties.window(distance))
-        tiles = ranking.tiles(n)
+        tiles = [tile for each in ranking.rounds(np.arange(n)) for tile in each]
     else:
         tiles = [Tile(rows, slice(0, n), False) for rows in slices(n, ranking.radius_rows)]
 

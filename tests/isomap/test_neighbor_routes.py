@@ -1,0 +1,188 @@
+"""Each route of the neighbour search and of joining, against a look at every pair."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.spatial.distance import cdist
+from support import cloud
+from test_neighbor_properties import heads, nearest, points, ratings, searched
+
+from gpudr import config_context
+from gpudr._algorithms.graph.adjacency import undirected
+from gpudr._algorithms.graph.connect import connect
+from gpudr._algorithms.neighbors import projected
+from gpudr._algorithms.neighbors.base import k_neighbors
+from gpudr._algorithms.neighbors.euclidean import ProductSearch
+from gpudr._algorithms.neighbors.islands import find_islands
+from gpudr._algorithms.neighbors.kdtree import TreeSearch
+from gpudr._algorithms.neighbors.select import search_across, search_among, select_search
+from gpudr._algorithms.pairwise.points import CrossDistances
+from gpudr._kernels.distances import products
+from gpudr._kernels.jit import forms
+from gpudr._runtime.devices.device import HOST, device_of
+from gpudr._runtime.job import job_at
+from gpudr._tuning import neighbors as tuning
+
+compiled = pytest.mark.skipif(not forms.numba_compiles(), reason="a route of the compiled kernels")
+
+
+def normal(n, d, seed=0):
+    return np.random.default_rng(seed).normal(size=(n, d))
+
+
+def flat(n, d, rank):
+    return normal(n, rank) @ normal(rank, d, 1)
+
+
+def clusters(n, d, count, distance):
+    return normal(n, d) + distance * normal(count, d, 1)[np.arange(n) * 7 % count]
+
+
+def with_fill(n, d, fill):
+    X = normal(n, d)
+    X[::3, 0] = fill
+    return X
+
+
+@compiled
+@pytest.mark.parametrize(
+    ("X", "metric", "expected"),
+    [
+        (normal(100, 3), "euclidean", "ProductSearch"),
+        (normal(1000, 3), "euclidean", "TreeSearch"),
+        (normal(1000, 3), "cityblock", "TreeSearch"),
+        (normal(1000, 2), "cosine", "TreeSearch"),
+        (normal(1000, 3), "braycurtis", "MetricSearch"),
+        (normal(1000, 20), "cosine", "ProductSearch"),
+        (normal(1000, 20), "cityblock", "MetricSearch"),
+        (normal(10_000, 12), "euclidean", "ProductSearch"),
+        (flat(10_000, 12, 2), "euclidean", "TreeSearch"),
+        (np.zeros((4000, 256), np.float32), "euclidean", "ProjectedSearch"),
+        (sp.random_array((1000, 300), format="csr", rng=0), "euclidean", "MetricSearch"),
+    ],
+)
+def test_the_choice_of_a_search(X, metric, expected):
+    assert select_search(points(X, metric).prepared).__name__ == expected
+
+
+@compiled
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev", "minkowski"])
+@pytest.mark.parametrize("n", [2, 32, 33, 64, 65, 700])
+def test_a_tree_of_any_size(metric, n):
+    params = {"p": 3} if metric == "minkowski" else {}
+    for X in (normal(n, 3), ratings(n, 4), np.c_[np.arange(n, dtype=float)]):
+        D = cdist(X, X, metric, **params).round(11)
+        prepared = points(X, metric, **params).prepared
+        search = TreeSearch(prepared, prepared)
+        for k in {1, min(n - 1, 9), n - 1}:
+            np.testing.assert_array_equal(heads(k_neighbors(search, k), k), nearest(D, k))
+        edges = search.within(2.0)
+        np.testing.assert_array_equal(
+            np.sort(edges.tails * n + edges.heads), np.flatnonzero(D <= 2)
+        )
+
+
+@compiled
+@pytest.mark.parametrize("offset", [0, 1e4])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_principal_components_rule_out_no_neighbor(monkeypatch, offset, threads):
+    X = flat(1500, 120, 4) + 0.1 * normal(1500, 120, 2) + offset
+    X[1200:] = X[:300] + 1e-5 * normal(300, 120, 3)
+    refined, refine = [], projected.refine
+    monkeypatch.setattr(projected, "refine", lambda *args: refined.append(refine(*args)))
+    D = cdist(X, X)
+    with job_at(HOST, np.inf, threads), config_context(memory_limit="4MB"):
+        prepared = points(X).prepared
+        search = projected.ProjectedSearch(prepared, prepared)
+        np.testing.assert_array_equal(heads(k_neighbors(search, 7), 7), nearest(D, 7))
+        rows = np.arange(5, 1500, 3)
+        np.testing.assert_array_equal(heads(search.nearest(7, rows), 7), nearest(D, 7, False)[rows])
+    assert refined
+    short = search.projection.points
+    assert (products.squared_distances(short, short) <= D**2).all()
+
+
+@compiled
+def test_data_with_no_principal_components_is_not_projected():
+    X = normal(800, 120)
+    prepared = points(X).prepared
+    search = projected.ProjectedSearch(prepared, prepared)
+    np.testing.assert_array_equal(heads(k_neighbors(search, 4), 4), nearest(cdist(X, X), 4))
+    assert search.projection is None
+
+
+@pytest.mark.parametrize(
+    ("X", "count"),
+    [
+        (normal(240, 20), 0),
+        (with_fill(240, 20, 99999), 2),
+        (clusters(240, 20, 5, 1e3), 5),
+        (np.r_[with_fill(237, 20, 99999), 3e4 + normal(3, 20)], 3),
+    ],
+)
+def test_islands_are_searched_one_by_one(xp, monkeypatch, X, count):
+    monkeypatch.setattr(tuning, "ISLAND_POINTS", 200)
+    D = cdist(X, X)
+    with device_of(xp(X)).current():
+        prepared = points(xp(X)).prepared
+        islands = find_islands(ProductSearch(prepared, prepared))
+    assert len(islands) == count
+    for members, gap in islands:
+        assert 0 < gap <= np.delete(D[members], members, axis=1).min()
+    np.testing.assert_array_equal(searched(xp(X), 5), nearest(D, 5))
+
+
+@pytest.mark.parametrize("d", [3, 20])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
+def test_half_the_rows_are_zero(xp, d, metric):
+    X = normal(150, d) * (normal(150, 1, 1) > 0)
+    new = normal(20, d, 2) * (normal(20, 1, 3) > 0)
+    np.testing.assert_array_equal(searched(xp(X), 5, metric), nearest(cdist(X, X, metric), 5))
+    with device_of(xp(X)).current():
+        fitted = points(xp(X), metric)
+        search = search_across(
+            CrossDistances(xp(new), fitted.prepared, fitted.dtype, fitted.device)
+        )
+        found = heads(search.nearest(5), 5)
+    np.testing.assert_array_equal(found, nearest(cdist(new, X, metric), 5, own=False))
+
+
+def test_half_the_sparse_rows_are_empty():
+    X = np.pad(cloud(150, 5) * (normal(150, 1, 1) > 0), ((0, 0), (0, 200)))
+    np.testing.assert_array_equal(searched(sp.csr_array(X), 5), nearest(cdist(X, X), 5))
+
+
+def test_lists_grow_with_the_ties_of_a_sample(xp, monkeypatch):
+    monkeypatch.setattr(tuning, "PROBED_ROWS", 100)
+    X = ratings(200, 12) % 2
+    with device_of(xp(X)).current():
+        prepared = points(xp(X)).prepared
+        search = ProductSearch(prepared, prepared)
+        assert search.candidates(np.arange(200), 8).indices.shape[1] > 8 + tuning.BRUTE_SPARE
+    np.testing.assert_array_equal(searched(xp(X), 7), nearest(cdist(X, X), 7))
+
+
+@pytest.mark.parametrize(
+    ("X", "metric", "limit"),
+    [
+        (clusters(200, 3, 20, 50), "euclidean", None),
+        (clusters(200, 20, 20, 50), "euclidean", None),
+        (clusters(200, 20, 9, 50), "euclidean", "300kB"),
+        (clusters(200, 20, 20, 50), "cityblock", None),
+        (clusters(200, 20, 4, 1e6), "euclidean", None),
+        (clusters(50, 3, 5, 50).repeat(4, axis=0), "euclidean", None),
+        (with_fill(200, 20, 99999), "euclidean", None),
+    ],
+)
+def test_bridges_are_those_of_the_minimum_spanning_tree(xp, X, metric, limit):
+    with device_of(xp(X)).current(), config_context(memory_limit=limit):
+        search = search_among(points(xp(X), metric))
+        graph = undirected(k_neighbors(search, 4), len(X), np.float64)
+        joined, before, after = connect(graph, search)
+    count, labels = connected_components(graph)
+    assert (before, after) == (count, 1) != (1, 1)
+    between = np.full((count, count), np.inf)
+    np.minimum.at(between, (labels[:, None], labels), cdist(X, X, metric))
+    expected = np.sort(minimum_spanning_tree(between).data)
+    np.testing.assert_allclose(np.sort(sp.triu(joined - graph).data), expected, rtol=1e-13)
