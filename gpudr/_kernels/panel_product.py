@@ -1,15 +1,20 @@
 """A panel of distances, mapped entry by entry, times a few vectors."""
 
+import math
 from typing import Protocol
 
 import numpy as np
 
+from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.jit.forms import (
     VECTORS,
     Body,
     add_product,
     cpu_kernel,
+    cuda,
+    gpu_kernel,
     load_vectors,
+    minimum,
     prefetch,
     readonly,
     select_form,
@@ -23,6 +28,13 @@ from gpudr._tuning import eigen as tuning
 
 _COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
 _LONGEST_SUM = 8192  # terms that are added in the panel's own precision
+
+# On the GPU. A tile and two sets of its vectors fill the 48 KiB of shared memory in float64.
+_TILE = 64
+_THREADS = 2 * _TILE * VECTORS // 4  # each sums four vectors for one row or one column of a tile
+_STRIP = 8 * _TILE  # rows that one block goes down
+
+Real = np.float32  # in a kernel, stands for the dtype that it was specialized for
 
 
 class EntrywiseMap(Protocol):
@@ -53,8 +65,11 @@ def multiply_panel(
     panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap, device: Device
 ) -> None:
     """Add to `out` what these rows, and their mirror image, give. `V` and `out` are float64."""
-    if select_form(device, V.shape[0] ** 2) == "cpu":
+    form = select_form(device, V.shape[0] ** 2)
+    if form == "cpu":
         _multiply_on_cpu(panel, rows, V, out, entrywise)
+    elif form == "gpu":
+        _multiply_on_gpu(panel, rows, V, out, entrywise, device)
     else:
         _multiply_portable(panel, rows, V, out, entrywise, device)
 
@@ -141,3 +156,120 @@ def _multiply_cpu(
                 store(out, b, add_product(load_vectors(out, b), yb, 1.0))
                 store(out, c, add_product(load_vectors(out, c), yc, 1.0))
                 store(out, d, add_product(load_vectors(out, d), yd, 1.0))
+
+
+def _multiply_on_gpu(
+    panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap, device: Device
+) -> None:
+    """Blocks write partial sums, which are added in float64 in a fixed order, with no atomics."""
+    xp = device.xp
+    dtype = dtype_of(panel)
+    kernel = _multiply_gpu.specialized(mapped=entrywise.function, Real=dtype.type)
+    V = device.asarray(V[: rows.stop, :], dtype)
+    height = rows.stop - rows.start
+    width = V.shape[1]
+    n_strips = math.ceil(height / _STRIP)
+    tiles_at_once = block_length(device, (height + n_strips * _TILE) * width * dtype.itemsize)
+    for columns in slices(rows.stop, tiles_at_once * _TILE):
+        n_columns = columns.stop - columns.start
+        n_tiles = math.ceil(n_columns / _TILE)
+        row_sums = device.zeros((n_tiles, height, width), dtype)
+        column_sums = device.empty((n_strips, n_columns, width), dtype)
+        kernel(
+            n_strips * n_tiles * math.ceil(width / VECTORS),
+            _THREADS,
+            panel,
+            np.bool_(lies_by_column(panel, device)),
+            np.int32(rows.start),
+            np.int32(columns.start),
+            dtype.type(entrywise.parameter),
+            V,
+            row_sums,
+            column_sums,
+        )
+        out[rows, :] += xp.sum(row_sums, axis=0, dtype=xp.float64)
+        out[columns, :] += xp.sum(column_sums, axis=0, dtype=xp.float64)
+
+
+@shared
+def _in_tile(row: Array, column: Array) -> Array:
+    """Each row is rotated, so that a column too is spread over the banks of shared memory."""
+    return row * _TILE + (row + column) % _TILE
+
+
+@shared
+def _store_four(
+    sums: Array, layer: Array, point: Array, first: Array, a: Array, b: Array, c: Array, d: Array
+) -> None:
+    if point < np.int32(sums.shape[1]):
+        for v in range(minimum(4, np.int32(sums.shape[2]) - first)):
+            sums[layer, point, first + v] = a if v == 0 else b if v == 1 else c if v == 2 else d
+
+
+@gpu_kernel
+def _multiply_gpu(
+    panel: Array,
+    by_column: Array,
+    first_row: Array,
+    first_column: Array,
+    parameter: Array,
+    V: Array,
+    row_sums: Array,
+    column_sums: Array,
+) -> None:
+    # A block goes down a strip of tiles, and maps each entry of the lower triangle once. Half of
+    # its threads multiply the tile by the columns' vectors, and half its transpose by the rows'.
+    tile = cuda.shared_memory(Real, _TILE * _TILE)
+    vectors = cuda.shared_memory(Real, 2 * _TILE * VECTORS, 16)
+    n_tiles = np.int32(row_sums.shape[0])
+    height = np.int32(row_sums.shape[1])
+    width = np.int32(row_sums.shape[2])
+    n_columns = np.int32(column_sums.shape[1])
+    n_groups = (width + VECTORS - 1) // VECTORS
+    block = np.int32(cuda.blockIdx.x)
+    first_vector = block % n_groups * VECTORS
+    tile_number = block // n_groups % n_tiles
+    strip = block // n_groups // n_tiles
+    left = tile_number * _TILE
+    thread = np.int32(cuda.threadIdx.x)
+    sums_a_row = thread < _THREADS // 2
+    line = thread % _TILE
+    quad = thread % (_THREADS // 2) // _TILE * 4
+    zero = Real(0)
+
+    for slot in range(thread, _TILE * VECTORS, _THREADS):
+        j = left + slot // VECTORS
+        v = first_vector + slot % VECTORS
+        vectors[slot] = V[first_column + j, v] if j < n_columns and v < width else zero
+    a, b, c, d = zero, zero, zero, zero
+    for top in range(strip * _STRIP, minimum(height, (strip + 1) * _STRIP), _TILE):
+        if first_column + left < first_row + top + _TILE:
+            for slot in range(thread, _TILE * _TILE, _THREADS):
+                row = slot % _TILE if by_column else slot // _TILE
+                column = slot // _TILE if by_column else slot % _TILE
+                i = top + row
+                j = first_column + left + column
+                entry = zero
+                if i < height and left + column < n_columns and j <= first_row + i:
+                    entry = mapped(panel[i, j], parameter)
+                # The diagonal is its own mirror image.
+                tile[_in_tile(row, column)] = entry / 2 if j == first_row + i else entry
+            for slot in range(thread, _TILE * VECTORS, _THREADS):
+                i = top + slot // VECTORS
+                v = first_vector + slot % VECTORS
+                is_inside = i < height and v < width
+                vectors[_TILE * VECTORS + slot] = V[first_row + i, v] if is_inside else zero
+            cuda.syncthreads()
+            for other in range(_TILE):
+                entry = tile[_in_tile(line, other) if sums_a_row else _in_tile(other, line)]
+                at = (other if sums_a_row else _TILE + other) * VECTORS + quad
+                a += entry * vectors[at]
+                b += entry * vectors[at + 1]
+                c += entry * vectors[at + 2]
+                d += entry * vectors[at + 3]
+            if sums_a_row:
+                _store_four(row_sums, tile_number, top + line, first_vector + quad, a, b, c, d)
+                a, b, c, d = zero, zero, zero, zero
+            cuda.syncthreads()
+    if not sums_a_row:
+        _store_four(column_sums, strip, left + line, first_vector + quad, a, b, c, d)

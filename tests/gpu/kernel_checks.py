@@ -13,7 +13,9 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.neighbors import kneighbors_graph
 from support import assert_close
 
-from gpudr._kernels.distances import dense
+from gpudr._algorithms.classical.double_centering import Squares
+from gpudr._kernels import panel_product
+from gpudr._kernels.distances import dense, symmetry
 from gpudr._kernels.jit import forms
 from gpudr._kernels.neighbors import top_k
 from gpudr._kernels.paths import gpu
@@ -100,6 +102,30 @@ def check_paths(device, graph, dtype, hierarchy, starts, count=None):
     expected = dijkstra(graph, indices=starts.ravel()).reshape(lanes, width, n) + lead[..., None]
     assert result.dtype == dtype
     assert_allclose(result, expected.min(axis=1)[:, :count], rtol=TOLERANCE[dtype])
+
+
+def check_product(device, dtype, n, rows, width, by_column=False, shift=0.0):
+    """The diagonal is not zero, and entries beyond the panel's last row must not be read."""
+    rng = np.random.default_rng(0)
+    D = rng.random((n, n)).astype(dtype)
+    D += D.T
+    V = rng.normal(size=(n, width))
+    S = np.zeros((n, n))
+    S[rows, : rows.stop] = (D * (D + 2 * shift))[rows, : rows.stop]
+    S[: rows.start, rows] = S[rows, : rows.start].T
+    D[:, rows.stop :] = np.nan
+    panel = device.asarray(D[rows].T.copy()).T if by_column else device.asarray(D[rows])
+    out = device.full((n, width), 1.0)
+    panel_product.multiply_panel(panel, rows, device.asarray(V), out, Squares(shift=shift), device)
+    assert_close(out, 1 + S @ V, TOLERANCE[dtype])
+
+
+def check_strip(device, dtype, n, rows):
+    D = np.random.default_rng(0).random((n, n)).astype(dtype)
+    in_strip = np.tri(n, k=-1, dtype=bool)[rows]
+    expected = np.maximum(D, D.T)[rows][in_strip].max(), np.abs(D - D.T)[rows][in_strip].max()
+    np.fill_diagonal(D, np.nan)
+    assert symmetry.quick_strip(device.asarray(D), rows, device) == expected
 
 
 def check_stress(device, dtype, k, n, rows, weighted, whole_rows=False):

@@ -14,8 +14,10 @@ from kernel_checks import (
     check_fold,
     check_paths,
     check_pooling,
+    check_product,
     check_selection,
     check_stress,
+    check_strip,
     recorded_launches,
 )
 
@@ -30,7 +32,7 @@ def all_kernels():
     names = [module.name for module in pkgutil.walk_packages(gpudr.__path__, "gpudr.")]
     modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
     found = (value for module in modules for value in vars(module).values())
-    return {kernel for kernel in found if type(kernel) is forms.GpuKernel}
+    return {kernel.function.__name__ for kernel in found if type(kernel) is forms.GpuKernel}
 
 
 def launches(device, dtype):
@@ -38,9 +40,13 @@ def launches(device, dtype):
     with recorded_launches() as recorded:
         for hierarchy in (False, True):
             check_paths(device, chain(np.ones(2)), dtype, hierarchy, np.array([[0]]))
+        check_paths(device, chain(np.ones(999)), dtype, True, np.array([[0]]))  # has wide levels
+        for by_column in (False, True):
+            check_product(device, dtype, 5, slice(1, 3), 2, by_column)
         for whole_rows in (False, True):
             check_stress(device, dtype, 2, 5, slice(1, 3), True, whole_rows)
         check_pooling(device, dtype, 2000)
+        check_strip(device, dtype, 5, slice(1, 3))
         check_selection(device, dtype, 6, 2, 3)
         for columns in (slice(None), slice(1, 3)):
             check_fold(device, dtype, dense.SQUARES, 2, columns, columns)
@@ -87,7 +93,7 @@ def build(translations, architecture):
 
 
 def test_every_kernel_is_launched_by_these_tests(device):
-    assert {launch.kernel for launch in launches(device, "float32")} == all_kernels()
+    assert {launch.name for launch in launches(device, "float32")} == all_kernels()
 
 
 @pytest.mark.parametrize("card", ARCHITECTURES)

@@ -14,8 +14,10 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 from support import assert_close
 
+from gpudr._algorithms.classical.double_centering import Squares
 from gpudr._kernels.distances import dense
 from gpudr._kernels.neighbors import top_k
+from gpudr._kernels.panel_product import multiply_panel
 from gpudr._kernels.paths import gpu
 from gpudr._kernels.paths.sources import Sources
 from gpudr._kernels.stress import panel as stress
@@ -55,14 +57,24 @@ def test_the_last_threads_of_a_vast_fold(device, vast, monkeypatch):
 
 @pytest.mark.parametrize("hierarchy", [False, True])
 def test_paths_in_a_vast_tile(device, vast, monkeypatch, hierarchy):
-    narrow_tile = gpu._gpu_tile
+    narrow_tile = gpu._new_tile
 
     def vast_tile(*arguments):
-        tile, seeded = narrow_tile(*arguments)
-        return spread(vast, tile), seeded
+        tile = narrow_tile(*arguments)
+        return spread(vast, tile)[:, : tile.shape[1]]
 
-    monkeypatch.setattr(gpu, "_gpu_tile", vast_tile)
+    monkeypatch.setattr("gpudr._tuning.gpu.WIDE_LEVEL", 4)
+    monkeypatch.setattr(gpu, "_new_tile", vast_tile)
     check_paths(device, neighbors(points(40), 4), "float32", hierarchy, np.arange(40)[:, None])
+
+
+def test_product_of_a_vast_panel(device, vast):
+    X = points(40)
+    D = cdist(X, X)
+    panel = spread(vast, device.asarray(D, np.float32))
+    out = device.zeros(X.shape)
+    multiply_panel(panel, slice(0, 40), device.asarray(X, np.float64), out, Squares(), device)
+    assert_close(out, D**2 @ X, 1e-5)
 
 
 def test_stress_of_a_vast_panel(device, vast):

@@ -12,6 +12,7 @@ from kernel_checks import (
 
 from gpudr._kernels.jit import forms
 from gpudr._kernels.paths import gpu
+from gpudr._tuning import gpu as tuning
 
 
 def example_graph(name):
@@ -73,7 +74,8 @@ def test_paths_from_new_points_start_at_several_vertices(device, hierarchy):
 @pytest.mark.parametrize("hierarchy", [False, True])
 @pytest.mark.parametrize(("seed", "warps"), [(1, 16), (2, 16), (3, 3)])
 def test_paths_from_every_vertex(device, monkeypatch, hierarchy, seed, warps):
-    monkeypatch.setattr(gpu, "GPU_THREADS", warps * forms.WARP)
+    monkeypatch.setattr(tuning, "PHAST_THREADS", warps * forms.WARP)
+    monkeypatch.setattr(tuning, "WIDE_LEVEL", seed)
     graph = neighbors(np.random.default_rng(seed).random((24, 2)), 4)
     check_paths(device, graph, "float64", hierarchy, np.arange(24)[:, None])
 
@@ -94,11 +96,35 @@ def test_relaxation_visits_a_vertex_of_a_long_thin_graph_a_few_times(
     lengths = steps**1.02  # so that the best way is that of the most edges
     lengths[-1] *= 1e9 if bridge else 1
     graph = linked(n, tails, tails + steps, lengths)
-    monkeypatch.setattr(gpu, "GPU_THREADS", 2 * forms.WARP)  # idle warps read a little too
+    monkeypatch.setattr(tuning, "VERTICES_PER_WARP", n // 2)  # idle warps read a little too
     with counters.counting() as counts:
         check_paths(device, graph, "float64", False, np.array([[0], [1]]))
-    # On a visit, each thread reads at least the tail, the weight and the tail's distance of four
-    # edges, the bounds of that list, and the vertex's number, distance and held news.
-    bytes_of_a_visit = forms.WARP * (4 * (4 + 8 + 8) + 2 * 8 + 4 + 8 + 8)
+    # On a visit, each thread reads at least the distances of four neighbours, the bounds of their
+    # list, and the vertex's number and distance. The edges are read once for the warp.
+    bytes_of_a_visit = forms.WARP * (4 * 8 + 2 * 8 + 4 + 8) + 4 * (4 + 8)
     visits = counts["bytes_read/_relax_gpu"] / bytes_of_a_visit
     assert n <= visits < 10 * n
+
+
+# Multiprocessors, the threads that each holds, and memory.
+CARDS = {"T4": (40, 1024, 16e9), "RTX 4080": (76, 1536, 16e9), "H100": (132, 2048, 80e9)}
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("itemsize", [4, 8])
+@pytest.mark.parametrize("n", [10_000, 30_000, 100_000, 300_000, 1_000_000])
+def test_planned_launches_fill_the_device(card, itemsize, n):
+    multiprocessors, threads_each, memory = CARDS[card]
+    threads = multiprocessors * threads_each
+    plan = gpu.plan_launches(n, itemsize, memory / 2, threads)
+    assert plan.n_batches * plan.warps_per_batch * forms.WARP >= threads
+    assert plan.n_batches * forms.WARP * n * itemsize < memory / 4
+
+
+@pytest.mark.parametrize("hierarchy", [False, True])
+def test_one_batch_spreads_over_many_blocks(device, counters, hierarchy):
+    graph = neighbors(np.random.default_rng(0).random((600, 2)), 6)
+    with counters.counting() as counts:
+        check_paths(device, graph, "float32", hierarchy, np.array([[0]]))
+    kernel = "_sweep_level_gpu" if hierarchy else "_relax_gpu"
+    assert counts[f"blocks/{kernel}"] > 10 * counts[f"launches/{kernel}"] > 0

@@ -64,7 +64,7 @@ def test_isomap_by_relaxation(gpu, launched):
 def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
     monkeypatch.setattr(forms, "FUSED_PAIRS", 100**2)
     monkeypatch.setattr("gpudr._tuning.paths.HIERARCHY_VERTICES", 0)
-    monkeypatch.setattr("gpudr._kernels.paths.gpu._GPU_BATCHES", 2)
+    monkeypatch.setattr("gpudr._kernels.paths.gpu.resident_threads", lambda device: 1024)
     X = roll(108)
     with counters.counting() as counts:
         check_fit(gpu, gpudr.Isomap(n_neighbors=7), X[:105], X[105:])
@@ -77,7 +77,8 @@ def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
 def test_mds(gpu, launched, weighted):
     X, options = cloud(23, 4), {"weights": squareform(pdist(cloud(20, 1)))} if weighted else {}
     check_fit(gpu, gpudr.MDS(max_iter=6), X[:20], X[20:], **options)
-    assert launched() == {"_coordinate_sums_gpu", "_stress_gpu"}
+    assert launched() - {"_strip_gpu"} == {"_coordinate_sums_gpu", "_stress_gpu"}
+    assert ("_strip_gpu" in launched()) == weighted
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,54 @@
 """One look at a strip of a square table and at its mirror image."""
 
+import math
+
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel, prefetch, readonly, select_form
-from gpudr._runtime.devices.device import Array, Device
+from gpudr._kernels.array_ops import lies_by_column
+from gpudr._kernels.jit.forms import (
+    WARP,
+    cpu_kernel,
+    cuda,
+    fabs,
+    gpu_kernel,
+    maximum,
+    minimum,
+    prefetch,
+    readonly,
+    select_form,
+)
+from gpudr._runtime.devices.device import Array, Device, to_host
 
 _TILE = 1024  # columns at a time, whose mirror image stays in the second-level cache
+
+# On the GPU, a block takes a warp's number of rows.
+_THREADS = 256
+_BLOCK_COLUMNS = 32 * WARP
+
+Real = np.float32  # in a kernel, stands for the dtype that it was specialized for
 
 
 def quick_strip(table: Array, rows: slice, device: Device) -> tuple[float, float] | None:
     """The largest entry left of the diagonal and the largest asymmetry, or None for a closer
     look: if an entry is negative or not finite, or if the table has no fused form.
+
+    As unsigned integers, finite floats of zero or more keep their order and lie below the rest,
+    and integer maxima vectorise where those of floats, with NaN to mind, do not.
     """
-    if select_form(device, table.shape[0] ** 2) != "cpu" or table.dtype not in (
-        np.float32,
-        np.float64,
-    ):
+    form = select_form(device, table.shape[0] ** 2)
+    if form == "portable" or table.dtype not in (np.float32, np.float64):
         return None
-    if not table.flags.c_contiguous:  # a column of tiles instead, which covers the same pairs
-        return quick_strip(table.T, rows, device) if table.flags.f_contiguous else None
-    # As unsigned integers, finite floats of zero or more keep their order and lie below the rest,
-    # and integer maxima vectorise where those of floats, with NaN to mind, do not.
-    unsigned, out = f"u{table.itemsize}", np.zeros(2, table.dtype)
+    if lies_by_column(table, device):  # a column of tiles instead, which covers the same pairs
+        table = table.T
+    if not table.flags.c_contiguous:
+        return None
+    out = _strip_on_cpu(table, rows) if form == "cpu" else _strip_on_gpu(table, rows, device)
+    return None if np.signbit(out).any() or not np.isfinite(out).all() else tuple(out.tolist())
+
+
+def _strip_on_cpu(table: np.ndarray, rows: slice) -> np.ndarray:
+    unsigned = f"u{table.itemsize}"
+    out = np.zeros(2, table.dtype)
     mirror = np.empty((rows.stop - rows.start, _TILE + 8), table.dtype)
     _strip_cpu(
         readonly(table),
@@ -31,7 +58,7 @@ def quick_strip(table: Array, rows: slice, device: Device) -> tuple[float, float
         mirror.view(unsigned),
         out.view(unsigned),
     )
-    return None if np.signbit(out).any() or not np.isfinite(out).all() else tuple(out.tolist())
+    return out
 
 
 @cpu_kernel()
@@ -54,3 +81,53 @@ def _strip_cpu(
             for j in range(count):
                 top, gap = max(top, bits[start + i, lo + j]), max(gap, gaps[i, j])
     out[0], out[1] = top, gap
+
+
+def _strip_on_gpu(table: Array, rows: slice, device: Device) -> np.ndarray:
+    unsigned = f"u{table.itemsize}"
+    n_blocks = math.ceil((rows.stop - rows.start) / WARP) * math.ceil(rows.stop / _BLOCK_COLUMNS)
+    found = device.zeros((2, n_blocks, _THREADS), table.dtype)
+    _strip_gpu.specialized(Real=table.dtype.type)(
+        n_blocks,
+        _THREADS,
+        table,
+        table.view(unsigned),
+        np.int32(rows.start),
+        np.int32(rows.stop),
+        found[0].view(unsigned),
+        found[1],
+    )
+    return to_host(found.view(unsigned).max(axis=1)).max(axis=1).view(table.dtype)
+
+
+@gpu_kernel
+def _strip_gpu(
+    table: Array, bits: Array, start: Array, stop: Array, tops: Array, gaps: Array
+) -> None:
+    # The mirror image of a tile turns in shared memory, so that both are read along rows.
+    mirror = cuda.shared_memory(Real, WARP * (WARP + 1))
+    block = np.int32(cuda.blockIdx.x)
+    thread = np.int32(cuda.threadIdx.x)
+    member = thread % WARP
+    n_bands = (stop - start + WARP - 1) // WARP
+    first_row = start + block % n_bands * WARP
+    first_column = block // n_bands * _BLOCK_COLUMNS
+    top = tops[block, thread]
+    gap = Real(0)
+    for left in range(first_column, minimum(first_column + _BLOCK_COLUMNS, first_row + WARP), WARP):
+        for line in range(thread // WARP, WARP, _THREADS // WARP):
+            i = first_row + member
+            j = np.int32(left + line)
+            if j < i and i < stop:
+                mirror[member * (WARP + 1) + line] = table[j, i]
+                top = maximum(top, bits[j, i])
+        cuda.syncthreads()
+        for line in range(thread // WARP, WARP, _THREADS // WARP):
+            i = first_row + line
+            j = left + member
+            if j < i and i < stop:
+                gap = maximum(gap, fabs(table[i, j] - mirror[line * (WARP + 1) + member]))
+                top = maximum(top, bits[i, j])
+        cuda.syncthreads()
+    tops[block, thread] = top
+    gaps[block, thread] = gap

@@ -1,35 +1,68 @@
-"""The GPU forms of `relax`: a thread block owns 32 lanes, and its warps share the vertices."""
+"""Shortest paths on the GPU. A batch is 32 sources, and a warp relaxes one vertex of one batch.
 
+The tile has a row for each vertex and a lane for each source. Its final values are the least sums
+over paths, so they do not depend on the order in which warps run.
+"""
+
+import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import WARP, cuda, gpu_kernel, minimum
+from gpudr._kernels.csr import Graph
+from gpudr._kernels.jit.forms import WARP, cuda, gpu_kernel, minimum, shared
 from gpudr._kernels.paths.contraction import Hierarchy
-from gpudr._kernels.paths.relaxation import pulled, relaxed
 from gpudr._kernels.paths.sources import Sources
-from gpudr._runtime.devices.device import Array, Device
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.memory import memory_limit
+from gpudr._tuning import gpu as tuning
 
-GPU_THREADS = 512
-_FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
-_GPU_BATCHES = 528  # four blocks for each multiprocessor of an H100
+_THREADS = 128  # in a block whose warps work apart
+_MAX_THREADS = 1024
+_ALL_LANES = 0xFFFFFFFF
+_WORDS_BESIDE_TILE = 5  # for each vertex of a batch
+
+Real = np.float32  # in a kernel, stands for the dtype that it was specialized for
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    n_batches: int  # in flight at once
+    warps_per_batch: int  # in a round of relaxation
+
+
+def resident_threads(device: Device) -> int:
+    """The number of threads that fill the device."""
+    attributes = device.handle.attributes
+    return attributes["MultiProcessorCount"] * attributes["MaxThreadsPerMultiProcessor"]
+
+
+def plan_launches(n: int, itemsize: int, limit: float, threads: int) -> LaunchPlan:
+    """For `n` vertices, under a memory `limit`, on a device that so many `threads` fill."""
+    may_be_stored = n * n / 2 * itemsize < limit
+    memory = limit * (tuning.SHARE_BESIDE_PANELS if may_be_stored else tuning.SHARE_ALONE)
+    fitting = int(memory // (n * (WARP + _WORDS_BESIDE_TILE) * itemsize))
+    n_batches = max(1, min(fitting, math.ceil(n / WARP), threads // tuning.PHAST_THREADS))
+    return LaunchPlan(n_batches, _warps_per_batch(n, n_batches, threads))
+
+
+def _warps_per_batch(n: int, n_batches: int, threads: int) -> int:
+    filling = math.ceil(threads / WARP / n_batches)
+    return min(filling, math.ceil(n / tuning.VERTICES_PER_WARP))
 
 
 def gpu_solver(
-    graph: Any, hierarchy: Hierarchy | None, dtype: np.dtype, device: Device
+    graph: Graph, hierarchy: Hierarchy | None, dtype: np.dtype, device: Device
 ) -> tuple[Callable[..., Array], int]:
     """PHAST if there is a hierarchy and else relaxation, and how many sources it takes at once."""
-    n = len(hierarchy.order) if hierarchy else graph.shape[0]
-    # Besides the tile, a batch has up to five words a vertex. Stored panels need room too.
-    share = 2 if hierarchy else 5
-    batches = memory_limit(device) // share // (n * (WARP + 5) * dtype.itemsize)
+    n = graph.shape[0]
+    plan = plan_launches(n, dtype.itemsize, memory_limit(device), resident_threads(device))
     solve = GpuPhast(hierarchy, device) if hierarchy else GpuRelaxation(graph, device)
-    return solve, WARP * max(1, min(batches, _GPU_BATCHES))
+    return solve, WARP * plan.n_batches
 
 
-def _gpu_edges(graph: Any, device: Device) -> tuple[Array, Array, Array]:
+def _upload(graph: Graph, device: Device) -> tuple[Array, Array, Array]:
     return (
         device.asarray(graph.indptr, np.int64),
         device.asarray(graph.indices, np.int32),
@@ -37,190 +70,285 @@ def _gpu_edges(graph: Any, device: Device) -> tuple[Array, Array, Array]:
     )
 
 
-def _gpu_tile(seeds: Sources, rows: int, dtype: Any, device: Device) -> tuple[Array, Array]:
-    """The tile, and for each batch a flag on the vertices that are its seeds."""
-    batches = -(-len(seeds) // WARP)
-    vertex, lane = device.asarray(seeds.vertices, np.int64), device.asarray(seeds.lanes)
-    tile = device.full((rows, batches * WARP), np.inf, dtype)
-    tile[vertex, lane] = device.asarray(seeds.offsets, dtype)
-    seeded = device.zeros((batches, rows), np.int32)
-    seeded[lane // WARP, vertex] = 1
-    return tile, seeded
+def _new_tile(sources: Sources, n_rows: int, dtype: np.dtype, device: Device) -> Array:
+    tile = device.full((n_rows, WARP * math.ceil(len(sources) / WARP)), np.inf, dtype)
+    vertices = device.asarray(sources.vertices, np.int64)
+    tile[vertices, device.asarray(sources.lanes)] = device.asarray(sources.offsets, dtype)
+    return tile
 
 
-def _usual_length(weights: np.ndarray) -> float:
-    """The median of the positive weights, which long bridges do not move."""
-    positive = weights[weights > 0]
-    return float(np.quantile(positive, 0.5, method="lower")) if len(positive) else 0.0
+def _blocks(n_warps: int) -> int:
+    return math.ceil(n_warps * WARP / _THREADS)
+
+
+@shared
+def _warp_number() -> Array:
+    return (np.int64(cuda.blockIdx.x) * _THREADS + np.int64(cuda.threadIdx.x)) // WARP
+
+
+@shared
+def _pulled(
+    best: Array,
+    tile: Array,
+    lane: Array,
+    v: Array,
+    indptr: Array,
+    indices: Array,
+    weights: Array,
+    staged_weights: Array,
+) -> Array:
+    """Vertex `v` relaxed over its edges, which the warp fetches 32 at a time to shared memory."""
+    staged_indices = cuda.shared_memory(np.int32, _MAX_THREADS)
+    thread = np.int32(cuda.threadIdx.x)
+    member = thread % WARP
+    stop = indptr[v + 1]
+    for start in range(indptr[v], stop, np.int64(WARP)):
+        count = np.int32(minimum(stop - start, np.int64(WARP)))
+        if member < count:
+            staged_indices[thread] = indices[start + member]
+            staged_weights[thread] = weights[start + member]
+        cuda.syncwarp()
+        for slot in range(thread - member, thread - member + count):
+            best = minimum(tile[staged_indices[slot], lane] + staged_weights[slot], best)
+        cuda.syncwarp()
+    return best
 
 
 class GpuRelaxation:
-    """A frontier of active vertices, of which those within a few edges of its rear move on."""
+    """Rounds of Bellman-Ford on a frontier, which waits for its rear as in Δ-stepping.
 
-    def __init__(self, graph: Any, device: Device) -> None:
-        self.device, self.n, self.dtype = device, graph.shape[0], graph.dtype
-        self.graph = (*_gpu_edges(graph.T.tocsr(), device), *_gpu_edges(graph, device)[:2])
-        self.depth = graph.dtype.type(_FRONTIER_EDGES * _usual_length(graph.data))
+    A vertex whose distance has fallen wakes its neighbours only once that distance is within a few
+    edges of the frontier's least. Sooner, their work would mostly be done again.
+    """
 
-    def __call__(self, seeds: Sources, count: int) -> Array:
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self.device = device
+        self.n = graph.shape[0]
+        self.dtype = graph.dtype
+        self.incoming = _upload(graph.T.tocsr(), device)
+        self.outgoing = _upload(graph, device)[:2]
+        self.threads = resident_threads(device)
+        # The median, which long bridges do not move.
+        positive = graph.data[graph.data > 0]
+        usual_length = np.quantile(positive, 0.5, method="lower") if len(positive) else 0
+        self.delta = self.dtype.type(tuning.FRONTIER_EDGES * usual_length)
+
+    def __call__(self, sources: Sources, count: int) -> Array:
         device = self.device
-        tile, stamp = _gpu_tile(seeds, self.n, self.dtype, device)
-        batches = stamp.shape[0]
-        _relax_gpu(
-            batches,
-            GPU_THREADS,
-            *self.graph,
-            tile.ravel(),
-            np.int64(tile.shape[1]),
-            stamp,
-            device.empty((batches, 2, self.n), np.int32),
-            device.full((batches, self.n), np.inf, self.dtype),
-            device.full((batches, GPU_THREADS // WARP), np.inf, self.dtype),
-            self.depth,
-            self.dtype.type(np.inf),
-        )
-        return tile[:count, : len(seeds)].T
+        tile = _new_tile(sources, self.n, self.dtype, device)
+        n_batches = tile.shape[1] // WARP
+
+        # Each batch has a queue of its own, which starts with its sources' vertices.
+        seeds = np.unique(sources.lanes // WARP * self.n + sources.vertices)
+        batch, vertex = np.divmod(seeds, self.n)
+        position = np.arange(len(batch)) - np.searchsorted(batch, batch)
+        sizes = device.zeros((3, n_batches), np.int32)  # this round's, the next's, one to clear
+        sizes[0] = device.asarray(np.bincount(batch, minlength=n_batches))
+        batch, vertex, position = device.asarray(np.stack([batch, vertex, position]))
+        queues = device.empty((2, n_batches, self.n), np.int32)
+        queues[0][batch, position] = vertex
+        pending = device.full((n_batches, self.n), np.inf, self.dtype)
+        pending[batch, vertex] = 0
+        queued_for = device.zeros((n_batches, self.n), np.int32)
+        n_warps = _warps_per_batch(self.n, n_batches, self.threads)
+        rears = device.zeros((n_batches, n_warps), self.dtype)
+
+        kernel = _relax_gpu.specialized(Real=self.dtype.type)
+        step = 0
+        while step % tuning.ROUNDS_PER_SYNC or to_host(sizes[step % 3]).any():
+            kernel(
+                _blocks(rears.size),
+                _THREADS,
+                *self.incoming,
+                *self.outgoing,
+                tile,
+                queues,
+                sizes,
+                queued_for,
+                pending,
+                rears.min(axis=1),
+                rears,
+                np.int32(step),
+                self.delta,
+                self.dtype.type(np.inf),
+            )
+            step += 1
+        return tile[:count, : len(sources)].T
 
 
 @gpu_kernel
 def _relax_gpu(
-    first: Array,
-    tails: Array,
+    indptr: Array,
+    indices: Array,
     weights: Array,
-    out_first: Array,
-    heads: Array,
+    out_indptr: Array,
+    out_indices: Array,
     tile: Array,
-    width: Any,
-    stamp: Array,
-    queue: Array,
-    held: Array,
+    queues: Array,
+    sizes: Array,
+    queued_for: Array,
+    pending: Array,
+    last_rear: Array,
     rears: Array,
-    depth: Any,
-    inf: Any,
+    step: Array,
+    delta: Array,
+    inf: Array,
 ) -> None:
-    # `stamp` is the round for which a vertex was last queued. `held` is the least distance that
-    # it has gained but not yet told its neighbours: telling far news early wastes their work.
+    # One round. `pending` is the least distance that a vertex has gained but not passed on.
     # Only the warp that holds a vertex writes its row. A neighbour may read the row before that
-    # write, but is then queued for the next round, so every interleaving has the same end.
-    size = cuda.shared_memory(np.int32, 2)
-    batch, thread = np.int64(cuda.blockIdx.x), np.int32(cuda.threadIdx.x)
-    threads = np.int32(cuda.blockDim.x)
-    warp, member, warps = thread // 32, thread % 32, threads // 32
-    lane = batch * 32 + member
-    if thread < 2:
-        size[thread] = 0
-    cuda.syncthreads()
-    for seed in range(thread, np.int32(stamp.shape[1]), threads):
-        if stamp[batch, seed] == 1:
-            queue[batch, 1, cuda.atomic_add(size, 1, 1)] = seed
-            held[batch, seed] = 0
-    cuda.syncthreads()
-    turn, bound, active = 1, depth, size[1]
-    while active > 0:
-        now, following, rear = turn % 2, 1 - turn % 2, inf
-        for position in range(warp, active, warps):
-            v = queue[batch, now, position]
-            best = pulled(tile[v * width + lane], tile, width, lane, v, first, tails, weights)
-            news = held[batch, v]
-            if best < tile[v * width + lane]:
-                tile[v * width + lane] = best
-                news = minimum(news, best)
-            for step in range(5):
-                news = minimum(news, cuda.shfl_xor_sync(0xFFFFFFFF, news, 1 << step))
-            rear = minimum(rear, news)
-            if news <= bound and news < inf:
-                for e in range(out_first[v] + member, out_first[v + 1], np.int64(32)):
-                    if cuda.atomic_exch(stamp, (batch, heads[e]), turn + 1) != turn + 1:
-                        queue[batch, following, cuda.atomic_add(size, following, 1)] = heads[e]
-                news = inf
-            cuda.syncwarp()
+    # write, but is then queued for a later round, so every interleaving has the same end.
+    staged_weights = cuda.shared_memory(Real, _THREADS)
+    n_warps = np.int32(rears.shape[1])
+    batch = np.int32(_warp_number() // n_warps)
+    warp = np.int32(_warp_number() % n_warps)
+    member = np.int32(cuda.threadIdx.x) % WARP
+    if batch < np.int32(rears.shape[0]):
+        lane = batch * WARP + member
+        next_queue = (step + 1) % 2
+        next_size = (step + 1) % 3
+        # Tied to the rear, the bound neither outruns a slow frontier nor crawls along a long edge.
+        bound = last_rear[batch] + delta
+        rear = inf
+        for position in range(warp, sizes[step % 3, batch], n_warps):
+            v = queues[step % 2, batch, position]
+            old = tile[v, lane]
+            best = _pulled(old, tile, lane, v, indptr, indices, weights, staged_weights)
+            gained = pending[batch, v] if member == 0 else inf
+            if best < old:
+                tile[v, lane] = best
+                gained = minimum(gained, best)
+            for bit in range(5):
+                gained = minimum(gained, cuda.shfl_xor_sync(_ALL_LANES, gained, 1 << bit))
+            rear = minimum(rear, gained)
+            if gained <= bound and gained < inf:
+                for e in range(out_indptr[v] + member, out_indptr[v + 1], np.int64(WARP)):
+                    u = out_indices[e]
+                    if cuda.atomic_exch(queued_for, (batch, u), step + 1) != step + 1:
+                        queues[next_queue, batch, cuda.atomic_add(sizes, (next_size, batch), 1)] = u
+                gained = inf
             if member == 0:
-                held[batch, v] = news
-                if news < inf and cuda.atomic_exch(stamp, (batch, v), turn + 1) != turn + 1:
-                    queue[batch, following, cuda.atomic_add(size, following, 1)] = v
+                pending[batch, v] = gained
+                if gained < inf and cuda.atomic_exch(queued_for, (batch, v), step + 1) != step + 1:
+                    queues[next_queue, batch, cuda.atomic_add(sizes, (next_size, batch), 1)] = v
         if member == 0:
             rears[batch, warp] = rear
-        cuda.syncthreads()
-        active = size[following]
-        for other in range(warps):
-            rear = minimum(rear, rears[batch, other])
-        # Tied to the rear, the bound neither outruns a slow frontier nor crawls along a long edge.
-        bound = rear + depth
-        if thread == 0:
-            size[now] = 0
-        turn += 1
-        cuda.syncthreads()
+            sizes[(step + 2) % 3, batch] = 0
 
 
 class GpuPhast:
-    """Vertices of one level are not neighbours, so warps can take them at the same time."""
+    """PHAST (Delling et al. 2013). Vertices of one level are not neighbours, so they go at once.
+
+    One block takes a batch up the hierarchy, which reaches few vertices, and down its narrow top.
+    Each wide level below is then a launch with a warp for every vertex of every batch.
+    """
 
     def __init__(self, hierarchy: Hierarchy, device: Device) -> None:
-        level = hierarchy.level
-        self.device, self.dtype = device, hierarchy.upward.dtype
-        self.upward = _gpu_edges(hierarchy.upward, device)
-        self.by_level = device.asarray(np.argsort(level, kind="stable"), np.int32)
-        self.level_first = device.asarray(np.r_[0, np.cumsum(np.bincount(level))], np.int32)
+        self.device = device
+        self.dtype = hierarchy.upward.dtype
+        self.upward = _upload(hierarchy.upward, device)
+        by_level = np.argsort(hierarchy.level, kind="stable")
+        level_sizes = np.bincount(hierarchy.level)
+        level_indptr = np.r_[0, np.cumsum(level_sizes)]
+        self.by_level = device.asarray(by_level, np.int32)
+        self.level_indptr = device.asarray(level_indptr, np.int32)
+        n_wide = 1 + np.flatnonzero(level_sizes >= tuning.WIDE_LEVEL).max(initial=-1)
+        # Each with its place in `by_level`, and its vertices in rising order.
+        self.wide_levels = [
+            (level_indptr[level], by_level[level_indptr[level] : level_indptr[level + 1]])
+            for level in range(n_wide)
+        ]
 
-    def __call__(self, seeds: Sources, count: int) -> Array:
-        rows = max(count, int(seeds.vertices.max(initial=0)) + 1)
-        tile, reached = _gpu_tile(seeds, rows, self.dtype, self.device)
-        _phast_gpu(
-            reached.shape[0],
-            GPU_THREADS,
+    def __call__(self, sources: Sources, count: int) -> Array:
+        device = self.device
+        n_rows = max(count, int(sources.vertices.max(initial=0)) + 1)
+        tile = _new_tile(sources, n_rows, self.dtype, device)
+        n_batches = tile.shape[1] // WARP
+        reached = device.zeros((n_batches, n_rows), np.int32)
+        reached[
+            device.asarray(sources.lanes // WARP), device.asarray(sources.vertices, np.int64)
+        ] = 1
+        _phast_gpu.specialized(Real=self.dtype.type)(
+            n_batches,
+            tuning.PHAST_THREADS,
             *self.upward,
             self.by_level,
-            self.level_first,
-            tile.ravel(),
-            np.int64(tile.shape[1]),
+            self.level_indptr,
+            np.int32(len(self.wide_levels)),
+            tile,
             reached,
-            self.device.empty(reached.shape, np.int32),
+            device.empty(reached.shape, np.int32),
         )
-        return tile[:count, : len(seeds)].T
+        sweep = _sweep_level_gpu.specialized(Real=self.dtype.type)
+        for start, vertices in reversed(self.wide_levels):
+            size = int(np.searchsorted(vertices, count))
+            level = self.by_level[start : start + size]
+            sweep(_blocks(size * n_batches), _THREADS, *self.upward, level, tile)
+        return tile[:count, : len(sources)].T
 
 
 @gpu_kernel
 def _phast_gpu(
-    first: Array,
-    heads: Array,
+    indptr: Array,
+    indices: Array,
     weights: Array,
     by_level: Array,
-    level_first: Array,
+    level_indptr: Array,
+    n_wide_levels: Array,
     tile: Array,
-    width: Any,
     reached: Array,
     queue: Array,
 ) -> None:
+    staged_weights = cuda.shared_memory(Real, _MAX_THREADS)
     size = cuda.shared_memory(np.int32, 1)
-    batch, thread = np.int64(cuda.blockIdx.x), np.int32(cuda.threadIdx.x)
-    threads = np.int32(cuda.blockDim.x)
-    warp, warps, lane = thread // 32, threads // 32, batch * 32 + thread % 32
-    levels, rows = np.int32(level_first.shape[0]) - 1, np.int32(reached.shape[1])
+    batch = np.int32(cuda.blockIdx.x)
+    thread = np.int32(cuda.threadIdx.x)
+    n_threads = np.int32(cuda.blockDim.x)
+    warp = thread // WARP
+    n_warps = n_threads // WARP
+    lane = batch * WARP + thread % WARP
+    n_levels = np.int32(level_indptr.shape[0]) - 1
+    n_rows = np.int32(tile.shape[0])
     if thread == 0:
         size[0] = 0
     cuda.syncthreads()
     done = 0
-    for level in range(levels):
-        for position in range(level_first[level] + thread, level_first[level + 1], threads):
+    for level in range(n_levels):
+        for position in range(level_indptr[level] + thread, level_indptr[level + 1], n_threads):
             v = by_level[position]
-            if v < rows and reached[batch, v] == 1:
+            if v < n_rows and reached[batch, v] == 1:
                 queue[batch, cuda.atomic_add(size, 0, 1)] = v
         cuda.syncthreads()
-        found = size[0]
+        queued = size[0]
         cuda.syncthreads()
-        # Few vertices are reached, and they share heads: one at a time, its edges spread out.
-        for position in range(done, found):
+        # The reached vertices share neighbours, so the warps share the edges of one at a time.
+        for position in range(done, queued):
             v = queue[batch, position]
-            for e in range(first[v] + warp, first[v + 1], np.int64(warps)):
-                at = heads[e] * width + lane
-                tile[at] = relaxed(tile[at], tile, v * width + lane, weights[e])
-                reached[batch, heads[e]] = 1
+            for e in range(indptr[v] + warp, indptr[v + 1], np.int64(n_warps)):
+                u = indices[e]
+                tile[u, lane] = minimum(tile[v, lane] + weights[e], tile[u, lane])
+                reached[batch, u] = 1
             cuda.syncthreads()
-        done = found
-    for level in range(levels - 1, -1, -1):
-        for position in range(level_first[level] + warp, level_first[level + 1], warps):
+        done = queued
+    for level in range(n_levels - 1, n_wide_levels - 1, -1):
+        for position in range(level_indptr[level] + warp, level_indptr[level + 1], n_warps):
             v = by_level[position]
-            if v < rows:
-                at = v * width + lane
-                tile[at] = pulled(tile[at], tile, width, lane, v, first, heads, weights)
+            if v < n_rows:
+                old = tile[v, lane]
+                tile[v, lane] = _pulled(
+                    old, tile, lane, v, indptr, indices, weights, staged_weights
+                )
         cuda.syncthreads()
+
+
+@gpu_kernel
+def _sweep_level_gpu(
+    indptr: Array, indices: Array, weights: Array, level: Array, tile: Array
+) -> None:
+    staged_weights = cuda.shared_memory(Real, _THREADS)
+    n_batches = np.int64(tile.shape[1]) // WARP
+    position = _warp_number() // n_batches
+    if position < np.int64(level.shape[0]):
+        v = level[position]
+        lane = np.int32(_warp_number() % n_batches) * WARP + np.int32(cuda.threadIdx.x) % WARP
+        old = tile[v, lane]
+        tile[v, lane] = _pulled(old, tile, lane, v, indptr, indices, weights, staged_weights)

@@ -1,0 +1,12 @@
+"""The launches of the GPU's path kernels. These are estimates: none has been timed on hardware."""
+
+PHAST_THREADS = 512  # in the one block that takes a batch through the top of a hierarchy
+WIDE_LEVEL = 64  # vertices from which a level of a hierarchy gets a launch of its own
+
+# The share of the memory limit that the batches in flight may take.
+SHARE_BESIDE_PANELS = 1 / 5
+SHARE_ALONE = 1 / 2  # if the geodesics are too many to store
+
+FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
+VERTICES_PER_WARP = 8  # a frontier seldom holds more than one vertex in so many
+ROUNDS_PER_SYNC = 8
