@@ -6,13 +6,16 @@ A panel is a block of rows up to the diagonal, so the panels together hold every
 import math
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from gpudr._runtime.blocks import accumulate, even_length, slices
+from gpudr._runtime.blocks import accumulate, even_length, map_blocks, slices
 from gpudr._runtime.devices.device import Array, Device
-from gpudr._runtime.memory import block_length, fits
+from gpudr._runtime.job import progress
+from gpudr._runtime.memory import block_length, fits, memory_limit
 from gpudr._tuning import runtime as tuning
 
 # Called as step(panel, rows, out, vectors), and adds to `out`. It is pickled to go to a worker.
@@ -30,6 +33,7 @@ class PanelSource(Protocol):
     n_layers: int = 1  # a panel of several layers has them as its first axis
     by_column: bool = False  # how a panel lies in memory
     worth_caching: bool = True
+    worth_caching_in_part: bool = False
 
     @property
     def height(self) -> int:
@@ -46,7 +50,7 @@ class PanelSource(Protocol):
         return None
 
     def prefill(self, cache: "PanelCache") -> None:
-        """Store all panels now, if that is quicker than computing each by itself."""
+        """Store panels now, if that is quicker than computing each by itself."""
         return None
 
 
@@ -54,6 +58,15 @@ def panel_height(source: PanelSource, is_view: bool) -> int:
     size = tuning.VIEW_BLOCK_BYTES if is_view else tuning.BLOCK_BYTES
     longest = block_length(source.device, source.n * source.dtype.itemsize, size)
     return even_length(source.n, longest, source.device)
+
+
+@dataclass(frozen=True)
+class LastPanels:
+    """The stored panels of all rows from `start` on."""
+
+    start: int
+    buffer: Array
+    offsets: np.ndarray  # of each panel in `buffer`
 
 
 class PanelCache:
@@ -64,21 +77,48 @@ class PanelCache:
         self._buffer = source.device.empty(entries, source.dtype)
         self._used = 0
         self._panels: dict[tuple[int, int], Array] = {}
+        self._offsets: dict[int, int] = {}  # by the first row
+        self._find: Callable[[slice], Array] = source.panel
         self._lock = threading.Lock()
 
     @classmethod
     def if_it_fits(cls, source: PanelSource, share: float = 1.0) -> "PanelCache | None":
-        """With room for that `share` of the panels."""
+        """With room for that `share` of the panels, or for what fits if a part is of use."""
+        if not source.worth_caching:
+            return None
         triangle = source.n * (source.n + min(source.height, source.n)) / 2
         entries = math.ceil(share * source.n_layers * triangle)
-        size = _ROOM_FOR_A_PASS * entries * source.dtype.itemsize
-        return cls(source, entries) if source.worth_caching and fits(size, source.device) else None
+        entry_bytes = _ROOM_FOR_A_PASS * source.dtype.itemsize
+        if fits(entries * entry_bytes, source.device):
+            return cls(source, entries)
+        if source.worth_caching_in_part:
+            return cls(source, int(memory_limit(source.device) / entry_bytes))
+        return None
+
+    def fill_from_last(self, find: Callable[..., Array], wave_length: int) -> None:
+        """Store waves of panels while they fit, each as ``find(rows, known=LastPanels(...))``.
+
+        Only earlier waves are known, so that rounding does not depend on the threads' timing.
+        """
+        source = self.source
+        panels = source.panels()
+        known = LastPanels(source.n, self._buffer, np.empty(0, np.int64))
+        with progress("paths") as report:
+            for wave in reversed(slices(len(panels), wave_length)):
+                self._find = partial(find, known=known)
+                entries = sum((rows.stop - rows.start) * rows.stop for rows in panels[wave])
+                if self._used + entries > self._buffer.shape[0]:
+                    break
+                map_blocks(self.panel, panels[wave], source.device, "paths")
+                offsets = np.array([self._offsets[rows.start] for rows in panels[wave.start :]])
+                known = LastPanels(panels[wave.start].start, self._buffer, offsets)
+                report(self._used / self._buffer.shape[0])
 
     def panel(self, rows: slice) -> Array:
         stored = self._panels.get((rows.start, rows.stop))
-        return self.store(rows, self.source.panel(rows)) if stored is None else stored
+        return self._store(rows, self._find(rows)) if stored is None else stored
 
-    def store(self, rows: slice, panel: Array) -> Array:
+    def _store(self, rows: slice, panel: Array) -> Array:
         """Returns the stored copy or, if there is no room left, the panel itself."""
         panel = panel[..., : rows.stop]
         in_memory = panel.T if self.source.by_column else panel
@@ -89,6 +129,7 @@ class PanelCache:
             return panel
         copy = self.source.device.xp.reshape(self._buffer[start:stop], in_memory.shape)
         copy[...] = in_memory
+        self._offsets[rows.start] = start
         self._panels[rows.start, rows.stop] = copy.T if self.source.by_column else copy
         return self._panels[rows.start, rows.stop]
 

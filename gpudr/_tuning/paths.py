@@ -2,13 +2,35 @@
 
 # The choice of a route.
 SCATTERED_SOURCES = 20  # vertices for each source, from which the searches share no work
-MANY_SOURCES = 2048  # from which relaxation gains on Dijkstra even if they are scattered
+MANY_SOURCES = 2048  # from which scattered ones gain by relaxation, in a graph of high dimension
 TABLE_SOURCES = 3  # vertices for each source, up to which a table of all pairs repays its cost
 TABLE_BYTES_PER_PAIR = 24  # with the table's copies
 DENSE_EDGE_SHARE = 1 / 4  # of all pairs, from which Floyd-Warshall beats SciPy's Dijkstra
 LEAST_REACH = 1 / 16  # share of the vertices that a source must reach, for relaxation to pay
 REACH_SAMPLES = 5
-HIERARCHY_VERTICES = 200  # for each unit of mean degree, from which a hierarchy repays its cost
+
+# Contraction's work is counted in edges read. It may take so many for each source and edge:
+BUDGET_AGAINST_RELAXATION = 0.07
+BUDGET_AGAINST_UNSTORED = 0.3  # relaxation in every pass, or Dijkstra's search
+HIERARCHY_VERTICES = 10  # times the mean degree: the least budget for an edge with which it begins
+TRIAL_SHARE = 0.03  # of the budget, that is spent before a forecast can end it
+TRIAL_WORK = 1e6  # and at least this, which takes a few milliseconds
+DENSE_SHARE = 1 / 3  # of the remaining vertices, at which their degree stops growing
+WORK_POWER = 1.75  # of the mean degree, as which the work of removing a vertex grows
+
+# Its rounds.
+CANDIDATE_SHARE = 0.3  # of the vertices, those of lowest degree, that a round may remove
+ROW_SLACK = 1.5  # room for a row to grow in place
+POOL_SLACK = 2  # and for rows to move
+THREAD_EDGES = 100_000  # that repay the waking of one more thread
+
+# Most paths pass through hubs, so their panels are found first: the classes of degree end here.
+DEGREE_QUANTILES = (0.5, 0.75)
+
+# The search by a frontier.
+FRONTIER_DEPTH = 0.7  # in median edges: a deeper one repeats visits, a shallower takes more rounds
+FRONTIER_WORK = 3  # times the graph's size, after which a search is left to Dijkstra's heap
+SAMPLED_EDGES = 4096  # for their median
 
 # Bytes in a batch of Dijkstra's rows.
 SEARCH_BYTES = 1 << 18  # small, so that threads can share a few landmarks
@@ -22,7 +44,8 @@ FLOYD_WARSHALL_BLOCKS = 4  # of rows, which threads share
 ELIMINATED_AT_ONCE = 16  # vertices, in one copy of the band
 SPARSE_SUBSTITUTION = 8000  # entries, from which it pays to skip the rows that no edge leads to
 
-WAVES = 16  # in which panels are stored: each wave starts from those of the waves before
+WAVES = 32  # in which panels are stored: each wave starts from those of the waves before
 
 # Landmarks.
 LANDMARK_BLOCK_BYTES = 1 << 28
+LANDMARK_TASKS = 32  # on a cluster, for each block of landmarks

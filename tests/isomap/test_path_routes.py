@@ -3,9 +3,18 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.csgraph import dijkstra
+from sklearn.datasets import make_s_curve
+from sklearn.neighbors import kneighbors_graph
+from support import assert_close, cloud
 
-from gpudr._kernels.paths.select import Route, select_route
+import gpudr
+from gpudr._algorithms.graph.geodesics import Geodesics
+from gpudr._kernels.paths.contraction import contract
+from gpudr._kernels.paths.select import Route, make_plan, select_route
 from gpudr._runtime.devices.device import HOST
+from gpudr._runtime.job import job_at
+from gpudr._runtime.panels import PanelCache
 
 
 def band(n, offsets=(-1, 1)):
@@ -26,8 +35,77 @@ def band(n, offsets=(-1, 1)):
         (band(1000), "auto", 1000, False, Route.RELAXATION),
         (band(1000), "auto", 1000, True, Route.RELAXATION),
         (band(1000), "auto", 10, False, Route.DIJKSTRA),
+        (band(50_000, [1]), "auto", 2048, True, Route.DIJKSTRA),
         (band(1000, [999]), "auto", 1000, True, Route.DIJKSTRA),
     ],
 )
 def test_the_route(graph, method, n_sources, directed, route):
     assert select_route(graph, method, n_sources, directed, HOST) is route
+
+
+def neighbors(X, k=10):
+    graph = sp.csr_array(kneighbors_graph(X, k, mode="distance"))
+    return graph.maximum(graph.T).sorted_indices()
+
+
+def noisy_sheet(n):
+    return neighbors(make_s_curve(n, noise=0.08, random_state=0)[0])
+
+
+@pytest.mark.parametrize(
+    ("make", "n_sources", "has_hierarchy"),
+    [
+        (lambda: noisy_sheet(8000), 8000, True),
+        (lambda: noisy_sheet(8000), 128, False),
+        (lambda: neighbors(cloud(4000, 12)), 4000, False),
+        (lambda: band(20_000), 300, True),
+    ],
+)
+def test_a_hierarchy_is_built_where_it_pays(make, n_sources, has_hierarchy):
+    plan = make_plan(make(), "auto", n_sources, True, HOST)  # symmetric, though called directed
+    assert (plan.hierarchy is not None) == has_hierarchy
+
+
+def test_a_hierarchy_does_not_depend_on_the_threads(monkeypatch):
+    monkeypatch.setattr("gpudr._tuning.paths.THREAD_EDGES", 1)
+    monkeypatch.setattr("gpudr._runtime.job.thread_count", lambda n_jobs: 3)
+    graph = noisy_sheet(1500)
+    alone = contract(graph)
+    with job_at(HOST, np.inf):
+        shared = contract(graph)
+    assert np.array_equal(alone.order, shared.order)
+    assert (alone.upward != shared.upward).nnz == 0
+    edges = alone.upward.tocoo()
+    assert (edges.col < edges.row).all()
+    assert (alone.level[edges.col] > alone.level[edges.row]).all()
+
+
+@pytest.mark.parametrize("lengths", [[1.0], [0.0, 1.0, 2.0], [0.1, 0.2, 0.3]])
+def test_a_hierarchy_among_ties(monkeypatch, lengths):
+    monkeypatch.setattr("gpudr._tuning.paths.BUDGET_AGAINST_RELAXATION", np.inf)
+    grid = sp.kronsum(band(30, [1]), band(30, [1]), "csr")
+    grid.data = np.random.default_rng(0).choice(lengths, grid.nnz)
+    assert_close(gpudr.shortest_path(grid, directed=False), dijkstra(grid, directed=False), 1e-14)
+
+
+def test_a_search_among_edges_of_every_size(monkeypatch):
+    graph = noisy_sheet(2000)
+    graph.data = np.random.default_rng(0).lognormal(0, 6, graph.nnz)
+    expected = dijkstra(graph, indices=np.arange(20))
+    for work in (0, 3, 10**6):  # by the heap, by either, and by the frontier
+        monkeypatch.setattr("gpudr._tuning.paths.FRONTIER_WORK", work)
+        assert np.array_equal(gpudr.shortest_path(graph, indices=np.arange(20)), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("share", [0.01, 0.6, 2])
+def test_panels_beside_those_that_fit(dtype, share):
+    n = 1501
+    graph = neighbors(cloud(n, 12)).astype(dtype)
+    paths, order = Geodesics(graph, "relax", n, HOST).reordered()
+    expected = dijkstra(graph)[order][:, order]
+    with gpudr.config_context(memory_limit=int(share * n * n * graph.dtype.itemsize / 2)):
+        cache = PanelCache.if_it_fits(paths)
+        paths.prefill(cache)
+    for rows in 2 * paths.panels():
+        assert_close(cache.panel(rows), expected[rows, : rows.stop], 10 * np.finfo(dtype).eps)

@@ -6,15 +6,14 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudr._algorithms.pairwise.source import DistanceSource, Index
+from gpudr._algorithms.pairwise.source import DistanceSource, Index, Recipe
 from gpudr._kernels.array_ops import put_rows
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.paths.select import PathMethod, Plan, make_engine, make_plan
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.blocks import map_blocks, slices, threads_at
 from gpudr._runtime.devices.device import Array, Device
-from gpudr._runtime.job import progress
-from gpudr._runtime.panels import PanelCache, PanelSource, panel_height
+from gpudr._runtime.panels import LastPanels, PanelCache, PanelSource, panel_height
 from gpudr._tuning import paths as tuning
 
 
@@ -33,7 +32,8 @@ class Geodesics(DistanceSource):
         self.n = graph.shape[0]
         self.dtype = graph.dtype
         self.device = device
-        self._options = method, n_sources, device, directed
+        self._method = method
+        self._n_sources = n_sources
         self.plan = make_plan(graph, method, n_sources, directed, device)
         self._renumbered = RenumberedGeodesics(self.plan, device)
         self._position = np.argsort(self.plan.order)  # each vertex's number in the engine
@@ -44,7 +44,13 @@ class Geodesics(DistanceSource):
 
     def in_float64(self) -> DistanceSource:
         # Planned again, since a hierarchy's shortcuts were summed in float32.
-        return Geodesics(self.graph.astype(np.float64), *self._options)
+        return self._recipe_for(self.graph.astype(np.float64))(self.device)
+
+    def recipe(self) -> Recipe | None:
+        return None if self._renumbered.is_view else self._recipe_for(self.graph)
+
+    def _recipe_for(self, graph: Graph) -> Recipe:
+        return partial(Geodesics, graph, self._method, self._n_sources, directed=self.plan.directed)
 
     def rows(self, index: Index) -> Array:
         return self.matrix(np.arange(self.n)[index])
@@ -112,6 +118,7 @@ class RenumberedGeodesics(PanelSource):
         self.by_column = self.engine.by_column
         # A hierarchy's sweep is as quick as reading from memory.
         self.worth_caching = not self.is_view and plan.hierarchy is None
+        self.worth_caching_in_part = self.engine.reuses
 
     def recipe(self) -> Callable[[Device], PanelSource] | None:
         return None if self.is_view else partial(RenumberedGeodesics, self.plan)
@@ -141,22 +148,11 @@ class RenumberedGeodesics(PanelSource):
         return self.solve(self._sources(rows), rows.stop)
 
     def prefill(self, cache: PanelCache) -> None:
-        """By symmetry, a stored panel holds final distances for the sources of all earlier ones.
+        """By symmetry, a stored panel holds final distances for the sources of earlier ones."""
 
-        Panels are found in waves from the last, so that what each knows is the same in every run.
-        """
-        if not self.engine.reuses:
-            return
-        later: list[Array] = []
+        def find(rows: slice, known: LastPanels) -> Array:
+            return self.engine.solve(self._sources(rows), rows.stop, known)
 
-        def store(rows: slice) -> Array:
-            known = [panel[:, rows] for panel in later]
-            return cache.store(rows, self.engine.solve(self._sources(rows), rows.stop, known))
-
-        panels = self.panels()
-        least = 2 * threads_at(self.device)
-        waves = slices(len(panels), least * (1 + len(panels) // (tuning.WAVES * least)))
-        with progress("paths") as report:
-            for wave in reversed(waves):
-                later[:0] = map_blocks(store, panels[wave], self.device, "paths")
-                report(1 - (wave.start / len(panels)) ** 2)
+        if self.engine.reuses:
+            least = 2 * threads_at(self.device)
+            cache.fill_from_last(find, least * (1 + len(self.panels()) // (tuning.WAVES * least)))

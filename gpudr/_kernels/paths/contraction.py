@@ -1,23 +1,23 @@
-"""A contraction hierarchy of an undirected graph, built on the host.
+"""A contraction hierarchy (Geisberger et al. 2008) of an undirected graph, built on the host.
 
 Vertices are removed in rounds, and shortcuts keep the distances between those that remain.
 Every shortest path then climbs from its start to later rounds and descends to its end, so that
-one sweep up and one down finds all distances, with no search and no revisit.
+one sweep up and one down find all distances, with no search and no revisit.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from gpudr._kernels.csr import Graph
 from gpudr._kernels.jit.forms import cpu_kernel
-from gpudr._kernels.paths.dijkstra import csr_arrays
-from gpudr._runtime.devices.device import Array
+from gpudr._kernels.paths.shortcuts import RemainingGraph, Round
+from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.job import progress
-
-_CANDIDATES = 0.3  # the share of vertices, those of lowest degree, that a round may remove
-_GROWTH = 1.6  # graphs of three or more dimensions outgrow this many times their edges at once
+from gpudr._runtime.memory import fits
+from gpudr._tuning import paths as tuning
 
 
 @dataclass(frozen=True)
@@ -25,126 +25,99 @@ class Hierarchy:
     """Vertices are renumbered so that every upward edge leads to a lower number."""
 
     order: np.ndarray  # the old number of each vertex
-    upward: Any  # CSR
-    level: np.ndarray  # the round that removed each vertex
+    upward: Graph
+    level: np.ndarray  # every upward edge leads to a higher level
 
 
-def contract(graph: Any) -> Hierarchy | None:
-    """The hierarchy, or None if its shortcuts would cost more than they save."""
-    n = graph.shape[0]
-    first, heads, weights = csr_arrays(graph)
-    names = np.arange(n)
-    direct = np.full(n, np.inf, weights.dtype)
-    rounds = []
+def contract(graph: Graph, budget: float = math.inf) -> Hierarchy | None:
+    """The hierarchy, or None once it is forecast to read more edges than `budget`."""
+    remaining = RemainingGraph(graph)
+    rounds: list[Round] = []
+    work = 0.0
+    trial = max(tuning.TRIAL_SHARE * budget, tuning.TRIAL_WORK)
+    earlier = 0  # the last round that began with at least twice as many vertices as the latest
     with progress("hierarchy") as report:
-        while len(names):
-            if len(heads) > _GROWTH * graph.nnz:
+        while len(remaining.vertices):
+            rounds.append(remaining.remove_some())
+            latest = rounds[-1]
+            work += latest.work
+            while rounds[min(earlier + 1, len(rounds) - 1)].n_vertices >= 2 * latest.n_vertices:
+                earlier += 1
+            forecast = work + work_ahead(rounds[earlier], latest)
+            # A thick sheet begins as a solid does, so the first forecasts are not believed.
+            if forecast > budget and work > trial:
                 return None
-            degree = np.diff(first)
-            by_degree = np.argsort(np.minimum(degree, 65535).astype(np.uint16), kind="stable")
-            gone = _independent(first, heads, by_degree[: 1 + int(_CANDIDATES * len(names))])
-            needed = np.ones(len(heads), np.bool_)
-            _drop_detours(first, heads, weights, gone, direct, needed)
-            up = np.flatnonzero(np.repeat(gone, degree) & needed)
-            tails = np.searchsorted(first, up, side="right") - 1
-            rounds.append((names[gone], names[tails], names[heads[up]], weights[up]))
-
-            room = len(heads) + 1 + int((np.bincount(tails) ** 2).sum())
-            names = names[~gone]
-            rest = np.zeros(len(names) + 1, np.uint32), np.empty(room, np.uint32)
-            lengths = np.empty(room, weights.dtype)
-            renamed = (np.cumsum(~gone) - 1).astype(np.uint32)
-            _bypass(first, heads, weights, needed, gone, renamed, direct, *rest, lengths)
-            first, heads, weights = rest[0], rest[1][: rest[0][-1]], lengths[: rest[0][-1]]
-            report(1 - len(heads) / (_GROWTH * graph.nnz + 1))
-    return _numbered(n, rounds)
+            if latest.n_edges > 2 * graph.nnz and not fits(remaining.nbytes, HOST):
+                return None
+            report(work / (forecast or 1))
+    return _numbered(rounds)
 
 
-def _numbered(n: int, rounds: list[Any]) -> Hierarchy:
+def work_ahead(earlier: Round, latest: Round) -> float:
+    """About how many edges the remaining rounds will read.
+
+    As vertices go, the mean degree grows as a power that rises with the data's dimension, until
+    the graph is dense. Most of the work is done at about that point.
+    """
+    if not latest.n_edges or earlier is latest:
+        return 0.0
+    growth = max(latest.degree / earlier.degree, 1)
+    power = math.log(growth) / math.log(earlier.n_vertices / latest.n_vertices)
+    sparseness = max(tuning.DENSE_SHARE * latest.n_vertices / latest.degree, 1)
+    shrinkage = sparseness ** (1 / (1 + power))  # of the vertex count, until the graph is dense
+    work_per_vertex = latest.work / len(latest.removed)
+    return (
+        latest.n_vertices * work_per_vertex * max(shrinkage ** (tuning.WORK_POWER * power - 1), 1)
+    )
+
+
+def _numbered(rounds: list[Round]) -> Hierarchy:
     """Put each vertex just before the first one that needs it, so that sweeps stay in cache."""
-    level, needed_at = np.empty(n, np.int64), np.arange(n)
-    for number, (gone, tails, heads, _) in enumerate(rounds):
-        level[gone] = number
-        np.minimum.at(needed_at, heads, needed_at[tails])
-    order = np.lexsort((-level, needed_at))
-    position = np.argsort(order)
-    _, tails, heads, weights = map(np.concatenate, zip(*rounds, strict=True))
-    upward = sp.csr_array((weights, (position[tails], position[heads])), shape=(n, n))
-    return Hierarchy(order, upward, level[order])
+    removed = np.concatenate([each.removed for each in rounds])
+    n = len(removed)
+    rank = np.empty(n, np.uint32)
+    rank[removed] = np.arange(n)
+    indptr = np.r_[0, np.cumsum(np.concatenate([each.counts for each in rounds]))]
+    indices = rank[np.concatenate([each.neighbors for each in rounds])]
+    weights = np.concatenate([each.weights for each in rounds])
+    first_use = _depth_first_positions(indptr, indices)
+    level = np.zeros(n, np.int64)
+    _propagate_upward(indptr, indices, first_use, level)
+    order = np.lexsort((-level, first_use))
+    position = np.empty(n, np.int32)
+    position[order] = np.arange(n)
+    upward = sp.csr_array((weights, position[indices], indptr), shape=(n, n))[order]
+    return Hierarchy(removed[order], upward, level[order])
 
 
 @cpu_kernel()
-def _independent(first: Array, heads: Array, candidates: Array) -> Array:
-    """Greedily, candidates of which no two are neighbours."""
-    chosen = np.zeros(len(first) - 1, np.bool_)
-    blocked = np.zeros(len(first) - 1, np.bool_)
-    for v in candidates:
-        if not blocked[v]:
-            chosen[v] = True
-            for e in range(first[v], first[v + 1]):
-                blocked[heads[e]] = True
-    return chosen
+def _depth_first_positions(indptr: Array, indices: Array) -> Array:
+    """In the tree that joins each vertex to its nearest higher neighbor, which is its first.
+
+    Subtrees are compact, so this order fills the graph as a Hilbert curve fills a square.
+    Vertices come in the order of their removal, and vertex n is the parent of the roots.
+    """
+    n = len(indptr) - 1
+    parent = np.full(n, n)
+    size = np.ones(n + 1, np.int64)
+    for v in range(n):
+        if indptr[v] < indptr[v + 1]:
+            parent[v] = indices[indptr[v]]
+        size[parent[v]] += size[v]
+    position = np.empty(n, np.int64)
+    next_child = np.zeros(n + 1, np.int64)
+    for v in range(n - 1, -1, -1):
+        position[v] = next_child[parent[v]]
+        next_child[parent[v]] += size[v]
+        next_child[v] = position[v] + 1
+    return position
 
 
 @cpu_kernel()
-def _drop_detours(
-    first: Array, heads: Array, weights: Array, tested: Array, direct: Array, needed: Array
-) -> None:
-    """An edge is not needed if two others make a shorter way. `direct` is scratch, all inf."""
-    for v in range(len(tested)):
-        if tested[v]:
-            for e in range(first[v], first[v + 1]):
-                direct[heads[e]] = weights[e]
-            for e in range(first[v], first[v + 1]):
-                for f in range(first[heads[e]], first[heads[e] + 1]):
-                    if direct[heads[f]] + weights[f] < weights[e]:
-                        needed[e] = False
-                        break
-            for e in range(first[v], first[v + 1]):
-                direct[heads[e]] = np.inf
-
-
-@cpu_kernel()
-def _bypass(
-    first: Array,
-    heads: Array,
-    weights: Array,
-    needed: Array,
-    gone: Array,
-    renamed: Array,
-    direct: Array,
-    new_first: Array,
-    new_heads: Array,
-    new_weights: Array,
-) -> None:
-    """The graph without the vertices `gone`, with a shortcut for each way through one."""
-    count = np.uint64(0)
-    for a in range(len(gone)):
-        if gone[a]:
-            continue
-        start = count
-        direct[a] = 0  # so that no loop is added
-        for e in range(first[a], first[a + 1]):
-            v = heads[e]
-            # An edge that stays is a way of one step; `lo` to `hi` are the last steps.
-            lo, hi, before = np.uint64(e), np.uint64(e + 1), weights[e] - weights[e]
-            if gone[v]:
-                lo, hi, before = np.uint64(first[v]), np.uint64(first[v + 1]), weights[e]
-                used = False
-                for f in range(lo, hi):
-                    used |= (heads[f] == a) & needed[f]
-                if not used:
-                    continue
-            for f in range(lo, hi):
-                if needed[f]:
-                    b = heads[f]
-                    new_heads[count] = b
-                    through = before + weights[f]  # which is no way at all if it overflows
-                    count += np.uint64((direct[b] == np.inf) & (through < np.inf))
-                    direct[b] = through if through < direct[b] else direct[b]
-        direct[a] = np.inf
-        for k in range(start, count):
-            b = new_heads[k]
-            new_heads[k], new_weights[k] = renamed[b], direct[b]
-            direct[b] = np.inf
-        new_first[renamed[a] + 1] = count
+def _propagate_upward(indptr: Array, indices: Array, first_use: Array, level: Array) -> None:
+    """A vertex is needed no later than any below it, and lies on a higher level."""
+    for v in range(len(level)):
+        for e in range(indptr[v], indptr[v + 1]):
+            u = indices[e]
+            first_use[u] = min(first_use[u], first_use[v])
+            level[u] = max(level[u], level[v] + 1)

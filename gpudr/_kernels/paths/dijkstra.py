@@ -1,4 +1,8 @@
-"""Dijkstra's (1959) search, on the host: serial by nature, so threads take one source each."""
+"""Searches from one source, on the host: serial by nature, so threads take one source each.
+
+Dijkstra's (1959) settles the nearest vertex in each step. Where the edges are of similar length,
+it is quicker to scan all those near the rear of the frontier, and to correct the few mistakes.
+"""
 
 import numpy as np
 import scipy.sparse as sp
@@ -6,8 +10,13 @@ from scipy.sparse.csgraph import dijkstra
 
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.jit.forms import cpu_kernel, select_form, shared
+from gpudr._kernels.jit.primitives import prefetch
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import HOST, Array
+from gpudr._tuning import paths as tuning
+
+_LOOKAHEAD = 8  # vertices, whose edges are fetched from memory before their turn
+_WEIGHTS_PER_LINE = 8  # of the cache
 
 
 def csr_arrays(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -23,12 +32,22 @@ class Dijkstra:
         self.edges = csr_arrays(graph)
         self.n = graph.shape[0]
         self.fused = select_form(HOST, self.n**2) == "cpu"
+        sample = graph.data[:: 1 + graph.nnz // tuning.SAMPLED_EDGES]
+        median = np.sort(sample)[len(sample) // 2] if graph.nnz else 0
+        self.depth = tuning.FRONTIER_DEPTH * float(median)
 
     def distances(self, sources: Sources, count: int) -> np.ndarray:
         """To the first `count` vertices."""
-        if self.fused:
-            return self._search(sources, np.arange(self.n) >= count, count)[0][:, :count]
-        return self._by_scipy(sources)[:, :count].astype(self.graph.dtype, copy=False)
+        dtype = self.graph.dtype
+        if not self.fused:
+            return self._by_scipy(sources)[:, :count].astype(dtype, copy=False)
+        out = np.empty((len(sources), self.n), dtype)
+        budget = tuning.FRONTIER_WORK * (self.n + self.graph.nnz)
+        done = _frontier_cpu(*self.edges, *self._arrays(sources), out, self.depth, budget)
+        if done < len(sources):
+            others = sources[done : len(sources)]
+            self._by_heap(others, np.arange(self.n) >= count, count, out[done:])
+        return out[:, :count]
 
     def nearest_vertices(
         self,
@@ -40,7 +59,9 @@ class Dijkstra:
         """The first `limit` vertices outside `skip` that one search from `vertices` settles."""
         sources = Sources(np.array([0, len(vertices)]), vertices, offsets)
         skip = np.zeros(self.n, np.bool_) if skip is None else skip
-        return self._search(sources, skip, limit or self.n)[1]
+        return self._by_heap(
+            sources, skip, limit or self.n, np.empty((1, self.n), self.graph.dtype)
+        )
 
     def _by_scipy(self, sources: Sources) -> np.ndarray:
         graph = self.graph
@@ -56,24 +77,89 @@ class Dijkstra:
         graph.indices, graph.indptr = sp.safely_cast_index_arrays(graph)
         return dijkstra(graph, indices=starts)
 
-    def _search(
-        self, sources: Sources, skip: np.ndarray, limit: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        dtype = self.graph.dtype
-        out = np.empty((len(sources), self.n), dtype)
+    def _arrays(self, sources: Sources) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        offsets = sources.offsets.astype(self.graph.dtype)
+        return sources.indptr.astype(np.uint32), sources.vertices.astype(np.uint32), offsets
+
+    def _by_heap(
+        self, sources: Sources, skip: np.ndarray, limit: int, out: np.ndarray
+    ) -> np.ndarray:
+        """The distances go to `out`. Returns the vertices that the last search settled."""
         settled = np.empty(limit, np.uint32)
-        count = _dijkstra_cpu(
-            *self.edges,
-            sources.indptr.astype(np.uint32),
-            sources.vertices.astype(np.uint32),
-            sources.offsets.astype(dtype),
-            skip,
-            out,
-            settled,
-            np.empty(self.n + 1, dtype),
-            *np.empty((2, self.n + 1), np.uint32),
-        )
-        return out, settled[:count]
+        heap = np.empty(self.n + 1, out.dtype), *np.empty((2, self.n + 1), np.uint32)
+        count = _dijkstra_cpu(*self.edges, *self._arrays(sources), skip, out, settled, *heap)
+        return settled[:count]
+
+
+@cpu_kernel()
+def _frontier_cpu(
+    indptr: Array,
+    indices: Array,
+    weights: Array,
+    source_indptr: Array,
+    source_vertices: Array,
+    offsets: Array,
+    out: Array,
+    depth: float,
+    budget: int,
+) -> int:
+    """The number of searches that ended before one exceeded `budget`.
+
+    The loops append without a branch, which would be mispredicted about once for each vertex.
+    """
+    n = out.shape[1]
+    frontier = np.empty(n + 1, np.uint32)
+    near = np.empty(n + 1, np.uint32)
+    queued = np.zeros(n, np.bool_)
+    for row in range(len(out)):
+        distance = out[row]
+        for v in range(n):
+            distance[v] = np.inf
+        size = np.uint64(0)
+        for e in range(source_indptr[row], source_indptr[row + 1]):
+            size = _offer(source_vertices[e], offsets[e], distance, queued, frontier, size)
+        work = np.int64(0)
+        while size:
+            rear = np.inf
+            for i in range(size):
+                rear = min(rear, distance[frontier[i]])
+            n_near = n_far = np.uint64(0)
+            for i in range(size):
+                u = near[n_near] = frontier[n_far] = frontier[i]
+                is_near = distance[u] <= rear + depth
+                n_near += np.uint64(is_near)
+                n_far += np.uint64(not is_near)
+            work += np.int64(size)
+            size = n_far
+            scanned = near[:n_near]
+            for at in range(len(scanned)):
+                soon = np.int64(indptr[scanned[min(at + _LOOKAHEAD, len(scanned) - 1)]])
+                prefetch(indices, soon)
+                prefetch(weights, soon)
+                prefetch(weights, soon + _WEIGHTS_PER_LINE)
+                u = scanned[at]
+                queued[u] = False
+                base = distance[u]
+                for f in range(np.uint64(indptr[u]), np.uint64(indptr[u + 1])):
+                    size = _offer(indices[f], base + weights[f], distance, queued, frontier, size)
+                work += np.int64(indptr[u + 1] - indptr[u])
+            if work > budget:
+                return row
+    return len(out)
+
+
+@shared
+def _offer(
+    v: int, length: float, distance: Array, queued: Array, frontier: Array, size: np.uint64
+) -> np.uint64:
+    """A path to `v`, which joins the frontier if that is its shortest so far. The new size."""
+    known = distance[v]
+    is_shorter = length < known
+    was_queued = queued[v]
+    distance[v] = length if is_shorter else known
+    queued[v] = was_queued | is_shorter
+    frontier[size] = v
+    return size + np.uint64(is_shorter & ~was_queued)
 
 
 @shared

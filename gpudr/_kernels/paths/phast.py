@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from gpudr._kernels.jit.forms import cpu_kernel
-from gpudr._kernels.jit.primitives import load, store
+from gpudr._kernels.jit.forms import cpu_kernel, shared
+from gpudr._kernels.jit.primitives import any_less, load, store
 from gpudr._kernels.paths.contraction import Hierarchy
 from gpudr._kernels.paths.dijkstra import csr_arrays
 from gpudr._kernels.paths.relaxation import ThreadTile, pulled, relaxed
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import Array
+
+_STALL_EDGES = 4  # between tests of whether a vertex is stalled
 
 
 class Phast:
@@ -28,6 +30,23 @@ class Phast:
         return tile[:count, : len(sources)].T
 
 
+@shared
+def _is_stalled(
+    v: int, indptr: Array, indices: Array, weights: Array, tile: Array, reached: Array
+) -> bool:
+    """Whether every lane gets to `v` as soon from above, so that no path need climb through it."""
+    width = len(tile) // len(reached)
+    blank = len(reached) - 1
+    from_below = load(tile, v * width)
+    from_above = load(tile, blank * width)
+    for e in range(indptr[v], indptr[v + 1]):
+        u = np.int64(indices[e])
+        from_above = relaxed(from_above, tile, (u if reached[u] else blank) * width, weights[e])
+        if e % _STALL_EDGES == 0 and not any_less(from_below, from_above):
+            return True
+    return False
+
+
 @cpu_kernel()
 def _phast_cpu(
     indptr: Array, indices: Array, weights: Array, tile: Array, reached: Array, count: int
@@ -36,7 +55,7 @@ def _phast_cpu(
     width = len(tile) // len(reached)
     blank = len(reached) - 1
     for v in range(blank - 1, -1, -1):
-        if reached[v]:
+        if reached[v] and not _is_stalled(v, indptr, indices, weights, tile, reached):
             for e in range(indptr[v], indptr[v + 1]):
                 u = np.int64(indices[e])
                 old = load(tile, (u if reached[u] else blank) * width)

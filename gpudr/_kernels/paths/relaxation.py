@@ -6,7 +6,7 @@ nothing changes, on any graph; `Phast` needs a contraction hierarchy and visits 
 """
 
 import threading
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,8 +18,11 @@ from gpudr._kernels.paths.dijkstra import Dijkstra, csr_arrays
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.job import progress
+from gpudr._runtime.panels import LastPanels
+from gpudr._tuning import paths as tuning
 
 _CACHE_LINE = 64  # bytes
+_SQUARE = 16  # lanes that are transposed at a time: whole cache lines
 _LOOKAHEAD = 4  # vertices, whose edges are fetched from memory before their turn
 
 
@@ -50,22 +53,27 @@ def lane_count(dtype: DTypeLike) -> int:
     return ROW_BYTES // np.dtype(dtype).itemsize
 
 
-def compact_batches(graph: Graph, order: np.ndarray) -> np.ndarray:
-    """Like `order`, but the vertices of each batch of lanes lie close together in the graph."""
+def compact_batches(graph: Graph, hubs_last: bool) -> np.ndarray:
+    """An order in which the vertices of each batch of lanes lie close together in the graph."""
+    n = graph.shape[0]
     search = Dijkstra(graph)
     size = lane_count(graph.dtype)
-    taken = np.zeros(len(order), np.bool_)
+    by_degree = np.argsort(np.diff(graph.indptr), kind="stable")
+    ends = [int(share * n) for share in tuning.DEGREE_QUANTILES if hubs_last]
+    skip = np.ones(n, np.bool_)
     batches = []
     count = 0
     with progress("batches") as report:
-        for v in order:
-            if not taken[v]:
-                room = size - count % size
-                batch = search.nearest_vertices(np.array([v]), np.zeros(1), taken, room)
-                taken[batch] = True
-                batches.append(batch)
-                count += len(batch)
-                report(count / len(order))
+        for members in np.split(by_degree, ends):
+            skip[members] = False
+            for v in np.sort(members).tolist():
+                if not skip[v]:
+                    room = size - count % size
+                    batch = search.nearest_vertices(np.array([v]), np.zeros(1), skip, room)
+                    skip[batch] = True
+                    batches.append(batch)
+                    count += len(batch)
+                    report(count / n)
     return np.concatenate(batches).astype(np.int64)
 
 
@@ -122,26 +130,47 @@ class Relaxation:
         self.incoming = csr_arrays(graph.T.tocsr())
         self.scratch = ThreadTile(graph.shape[0], graph.dtype)
 
-    def __call__(self, sources: Sources, count: int, known: Sequence[Array] = ()) -> Array:
-        """`known` holds, in blocks, the final rows of the last vertices."""
-        tile = self.scratch.tile[:-1]
-        unknown = len(tile) - sum(map(len, known))
-        tile[:unknown] = np.inf
-        if known:
-            np.concatenate(known, out=tile[unknown:])
+    def __call__(self, sources: Sources, count: int, known: LastPanels | None = None) -> Array:
+        """With `known`, the sources are a run of vertices before those of the known panels."""
+        tile = self.scratch.tile
+        n = len(tile) - 1
+        tile[n] = tile[sources.vertices] = np.inf
         tile[sources.vertices, sources.lanes] = sources.offsets
-        graph = *self.incoming, *self.search.edges[:2]
-        active = np.ones(len(tile), np.bool_)
-        if known:  # one sweep away from those rows orders the rest well enough, with no search
-            _relax_cpu(
-                *graph, np.arange(unknown, dtype=np.uint32)[::-1].copy(), tile.ravel(), active
-            )
-            order = np.argsort(tile[:unknown, 0]).astype(np.uint32)
+        unknown = known.start if known else n
+        changed_at = np.zeros(n, np.int64)
+        changed_at[sources.vertices] = changed_at[unknown:] = 1
+        state = tile.ravel(), np.ones(n, np.bool_), changed_at, np.zeros(n, np.int64)
+        sweep = partial(_relax_cpu, *self.incoming, *self.search.edges[:2], *state)
+        clock = 1
+        if known and unknown < n:
+            _copy_known(known.buffer, known.offsets, unknown, int(sources.vertices[0]), tile)
+            # One sweep away from those rows orders the rest well enough, with no search.
+            sweep(np.arange(unknown, dtype=np.uint32)[::-1].copy(), clock)
+            order = np.argsort(np.where(changed_at[:unknown], tile[:unknown, 0], np.inf))
         else:
             order = self.search.nearest_vertices(sources.vertices, sources.offsets)
-        while _relax_cpu(*graph, order, tile.ravel(), active):
-            pass  # back in Python, where Ctrl-C is seen
+        # Back in Python after each sweep, where Ctrl-C is seen.
+        while sweep(order.astype(np.uint32, copy=False), clock := clock + n):
+            pass
+        tile[np.flatnonzero(changed_at[:count] == 0)] = np.inf
         return tile[:count, : len(sources)].T
+
+
+@cpu_kernel()
+def _copy_known(buffer: Array, offsets: Array, start: int, first_source: int, tile: Array) -> None:
+    """By symmetry, a block of each known panel is a transposed block of the tile."""
+    n = len(tile) - 1
+    lanes = tile.shape[1]
+    for panel in range(len(offsets)):
+        top = start + panel * lanes
+        height = min(lanes, n - top)
+        block = buffer[offsets[panel] + first_source * height :]
+        for lane in range(0, lanes, _SQUARE):
+            for row in range(height):
+                for s in range(_SQUARE):
+                    tile[np.uint64(top + row), np.uint64(lane + s)] = block[
+                        np.uint64((lane + s) * height + row)
+                    ]
 
 
 @cpu_kernel()
@@ -151,12 +180,20 @@ def _relax_cpu(
     weights: Array,
     out_indptr: Array,
     out_indices: Array,
-    order: Array,
     tile: Array,
     active: Array,
+    changed_at: Array,
+    visited_at: Array,
+    order: Array,
+    clock: int,
 ) -> bool:
-    """One sweep over the active vertices; whether it changed any."""
-    width = len(tile) // len(active)
+    """One sweep over the active vertices; whether it changed any.
+
+    A row that has not changed since the last visit has nothing to give, and one that has never
+    changed is not even filled. The last row, all infinite and in cache, is read in their place.
+    """
+    blank = len(active)
+    width = len(tile) // (blank + 1)
     changed = False
     for position in range(len(order)):
         v = order[position]
@@ -165,10 +202,16 @@ def _relax_cpu(
         prefetch(weights, indptr[soon])
         if active[v]:
             active[v] = False
-            old = load(tile, v * width)
-            best = pulled(old, tile, width, 0, v, indptr, indices, weights)
+            old = load(tile, (np.int64(v) if changed_at[v] else blank) * width)
+            best = old
+            for e in range(indptr[v], indptr[v + 1]):
+                u = indices[e]
+                is_news = changed_at[u] > visited_at[v]
+                best = relaxed(best, tile, (blank + is_news * (u - blank)) * width, weights[e])
+            visited_at[v] = clock + position + 1
             if any_less(best, old):
                 store(tile, v * width, best)
+                changed_at[v] = visited_at[v]
                 changed = True
                 for e in range(out_indptr[v], out_indptr[v + 1]):
                     active[out_indices[e]] = True

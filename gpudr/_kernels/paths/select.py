@@ -50,7 +50,8 @@ def select_route(
         return {"relax": relaxation, "D": Route.DIJKSTRA, "FW": Route.FLOYD_WARSHALL}[method]
     if not compiled and not device.is_host:
         return relaxation
-    if n_sources * tuning.SCATTERED_SOURCES < n and n_sources < tuning.MANY_SOURCES:
+    scattered = n_sources * tuning.SCATTERED_SOURCES < n
+    if scattered and (directed or n_sources < tuning.MANY_SOURCES):
         return Route.DIJKSTRA
     if compiled:
         # Relaxation visits every vertex, and a search only those that it reaches.
@@ -62,6 +63,25 @@ def select_route(
     if not directed:
         return Route.ELIMINATION
     return Route.FLOYD_WARSHALL if graph.nnz > tuning.DENSE_EDGE_SHARE * n * n else Route.DIJKSTRA
+
+
+def hierarchy_budget(graph: Graph, route: Route, method: PathMethod, n_sources: int) -> float:
+    """The work for which a hierarchy of an undirected graph beats `route`; 0 if it cannot."""
+    n = graph.shape[0]
+    replaces_route = route is Route.RELAXATION or (route is Route.DIJKSTRA and method == "auto")
+    if not replaces_route or select_form(HOST, n * n) != "cpu":
+        return 0.0
+    stored = route is Route.RELAXATION and fits(n_sources * n * graph.dtype.itemsize / 2, HOST)
+    rate = tuning.BUDGET_AGAINST_RELAXATION if stored else tuning.BUDGET_AGAINST_UNSTORED
+    budget = rate * n_sources * graph.nnz
+    return budget if budget > tuning.HIERARCHY_VERTICES * graph.nnz**2 / n else 0.0
+
+
+def _is_symmetric(graph: Graph) -> bool:
+    """Compared array by array, since SciPy's operators drop the edges of length zero."""
+    mirror = graph.T.tocsr()
+    names = "indptr", "indices", "data"
+    return all(np.array_equal(getattr(graph, name), getattr(mirror, name)) for name in names)
 
 
 def _mean_reach(graph: Graph) -> float:
@@ -87,27 +107,31 @@ def make_plan(
 ) -> Plan:
     """The route, and the numbering of the vertices that it runs best on."""
     n = graph.shape[0]
+    directed = directed and not _is_symmetric(graph)
     route = select_route(graph, method, n_sources, directed, device)
     compiled_search = route is Route.DIJKSTRA and select_form(HOST, n * n) == "cpu"
     if route is Route.PORTABLE_RELAXATION:
         order = np.argsort(-np.bincount(graph.indices, minlength=n), kind="stable")
-    elif route is Route.RELAXATION:
+    elif route in (Route.RELAXATION, Route.ELIMINATION) or (compiled_search and not directed):
         order = reverse_cuthill_mckee(graph, symmetric_mode=not directed)
-        repays = not directed and n * n > tuning.HIERARCHY_VERTICES * graph.nnz
-        hierarchy = contract(_renumbered(graph, order)) if repays else None
-        if hierarchy:
-            return Plan(route, order[hierarchy.order], hierarchy.upward, directed, hierarchy)
-        order = compact_batches(graph, order)
-    elif route is Route.ELIMINATION or (compiled_search and not directed):
-        order = reverse_cuthill_mckee(graph, symmetric_mode=True)
     else:
         return Plan(route, np.arange(n), graph, directed)
-    return Plan(route, order, _renumbered(graph, order), directed)
+    graph = _renumbered(graph, order)
+    budget = 0.0 if directed else hierarchy_budget(graph, route, method, n_sources)
+    hierarchy = contract(graph, budget) if budget else None
+    if hierarchy:
+        return Plan(Route.RELAXATION, order[hierarchy.order], hierarchy.upward, directed, hierarchy)
+    if route is Route.RELAXATION:
+        batches = compact_batches(graph, hubs_last=device.is_host and not directed)
+        return Plan(route, order[batches], _renumbered(graph, batches), directed)
+    return Plan(route, order, graph, directed)
 
 
 def _renumbered(graph: Graph, order: np.ndarray) -> Graph:
     rows = graph[order]
-    indices = np.argsort(order).astype(rows.indices.dtype)[rows.indices]
+    position = np.empty(len(order), rows.indices.dtype)
+    position[order] = np.arange(len(order))
+    indices = position[rows.indices]
     return sp.csr_array((rows.data, indices, rows.indptr), shape=graph.shape)
 
 
