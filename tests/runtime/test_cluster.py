@@ -81,6 +81,8 @@ def spread(client, model, data=X):
         (gpudr.Isomap(n_neighbors=10), cloud(1000, 30)),
         (gpudr.Isomap(n_neighbors=10, path_method="D"), cloud(300)),
         (gpudr.ClassicalMDS(metric="manhattan", correction="lingoes"), cloud(400)),
+        (gpudr.Isomap(n_neighbors=10, n_landmarks=30), X),
+        (gpudr.ClassicalMDS(metric="manhattan", n_landmarks=30), cloud(400)),
         (gpudr.MDS(), cloud(900)),
         (gpudr.MDS(weighting="sammon"), cloud(400) * 1e-20),
     ],
@@ -247,7 +249,7 @@ def test_progress_and_ctrl_c(client, monkeypatch):
         (gpudr.MDS(metric_mds=False), cloud()),
         (gpudr.MDS(metric="precomputed"), table(cloud())),
         (gpudr.ClassicalMDS(metric="precomputed"), table(cloud(250))),
-        (gpudr.Isomap(n_landmarks=20), cloud()),
+        (gpudr.ClassicalMDS(metric="precomputed", n_landmarks=20), table(cloud(250))),
     ],
 )
 def test_what_cannot_be_spread_says_so(client, model, data):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -17,13 +18,13 @@ from gpudr._algorithms.classical.scaling import (
 )
 from gpudr._algorithms.eigen.dense import dense_eigenpairs
 from gpudr._algorithms.pairwise.outliers import too_small_for_float32
-from gpudr._algorithms.pairwise.passes import Passes, warn_not_spread
+from gpudr._algorithms.pairwise.passes import Passes, on_workers
 from gpudr._algorithms.pairwise.precomputed import PrecomputedDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.pairwise.validation import Findings
 from gpudr._algorithms.units import in_units, max_abs
 from gpudr._runtime.blocks import map_blocks, slices
-from gpudr._runtime.devices.device import HOST, Array
+from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length, fits, require_if_large
 from gpudr._tuning import paths as tuning
@@ -34,9 +35,12 @@ _LEAST_CHANCE = 1e-200  # of a point that coincides with a landmark
 
 
 class Landmarks:
-    """The rows of a source at some of its points, stored if they fit and else computed again."""
+    """The rows of a source at some of its points, stored if they fit and else computed again.
 
-    def __init__(self, source: DistanceSource, count: int) -> None:
+    With `spread`, the configured cluster computes them, until the `with` block ends.
+    """
+
+    def __init__(self, source: DistanceSource, count: int, *, spread: bool = False) -> None:
         self.source = source
         self.device = source.device
         row_bytes = source.n * source.dtype.itemsize
@@ -46,9 +50,28 @@ class Landmarks:
         self.longest = block_length(self.device, row_bytes, tuning.LANDMARK_BLOCK_BYTES)
         self.index = np.empty(0, np.int64)
         self._runs: list[tuple[slice, Array]] = []
+        self._workers = on_workers(source) if spread else None
 
-    def add(self, index: np.ndarray) -> Array:
-        rows = self.source.matrix(index)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._workers:
+            self._workers.release()
+        self._workers = None
+
+    def _rows(self, index: np.ndarray) -> Array:
+        if self._workers is None:
+            return self.source.matrix(index)
+        tasks = np.array_split(index, min(len(index), tuning.LANDMARK_TASKS))
+        return self.device.asarray(np.vstack(self._workers.map(_host_rows, tasks, "landmarks")))
+
+    def add(self, index: np.ndarray) -> None:
+        for run in slices(len(index), self.longest):
+            self._add_run(index[run])
+
+    def _add_run(self, index: np.ndarray) -> Array:
+        rows = self._rows(index)
         run = slice(len(self.index), len(self.index) + len(index))
         self._runs.append((run, rows if self.storing else None))
         self.index = np.concatenate([self.index, index])
@@ -57,7 +80,7 @@ class Landmarks:
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         """Runs of landmarks, with their rows."""
         for run, rows in self._runs:
-            yield run, self.source.matrix(self.index[run]) if rows is None else rows
+            yield run, self._rows(self.index[run]) if rows is None else rows
 
     def table(self) -> PrecomputedDistances:
         values = self.device.xp.concat(
@@ -66,36 +89,36 @@ class Landmarks:
         found = Findings(top=max_abs(values, self.device))
         return PrecomputedDistances(values, "plain", found, self.source.dtype, self.device)
 
+    def draw(self, count: int, rng: np.random.Generator) -> None:
+        """In proportion to the squared distance from those before, as in k-means++.
+
+        That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
+        draw up to a quarter more at once, so that threads have work to share.
+        """
+        n = self.source.n
+        nearest = np.full(n, np.inf)
+        chances = np.ones(n)
+        with progress("landmarks") as report:
+            while len(self.index) < count:
+                size = min(2 * max(1, len(self.index) // 8), count - len(self.index))
+                # The least exponential variates at these rates are a sample without replacement.
+                variates = rng.standard_exponential(n) / (chances + _LEAST_CHANCE)
+                variates[self.index] = np.inf
+                drawn = np.sort(np.argpartition(variates, size - 1)[:size])
+                for run in slices(size, self.longest):
+                    rows = self._add_run(drawn[run])
+                    np.minimum(nearest, to_host(self.device.xp.min(rows, axis=0)), out=nearest)
+                chances = (nearest / (nearest.max() or 1.0)) ** 2
+                report(len(self.index) / count)
+
+
+def _host_rows(source: DistanceSource, index: np.ndarray) -> np.ndarray:
+    return to_host(source.matrix(index))
+
 
 def landmarks_at(source: DistanceSource, index: np.ndarray) -> Landmarks:
     landmarks = Landmarks(source, len(index))
-    for run in slices(len(index), landmarks.longest):
-        landmarks.add(index[run])
-    return landmarks
-
-
-def draw_landmarks(source: DistanceSource, count: int, rng: np.random.Generator) -> Landmarks:
-    """Drawn in proportion to the squared distance from those before, as in k-means++.
-
-    That reaches every cluster without dwelling on the rim, as farthest points would. Rounds
-    draw up to a quarter more at once, so that threads have work to share.
-    """
-    landmarks = Landmarks(source, count)
-    nearest = np.full(source.n, np.inf)
-    chances = np.ones(source.n)
-    with progress("landmarks") as report:
-        while len(landmarks.index) < count:
-            taken = len(landmarks.index)
-            size = min(2 * max(1, taken // 8), count - taken)
-            # The least exponential variates at these rates are a sample without replacement.
-            variates = rng.standard_exponential(source.n) / (chances + _LEAST_CHANCE)
-            variates[landmarks.index] = np.inf
-            drawn = np.sort(np.argpartition(variates, size - 1)[:size])
-            for run in slices(size, landmarks.longest):
-                rows = landmarks.add(drawn[run])
-                np.minimum(nearest, HOST.asarray(source.device.xp.min(rows, axis=0)), out=nearest)
-            chances = (nearest / (nearest.max() or 1.0)) ** 2
-            report(len(landmarks.index) / count)
+    landmarks.add(index)
     return landmarks
 
 
@@ -115,8 +138,7 @@ def scale_distances(
         with Passes(source, spread=True) as passes:
             squares = corrected_squares(passes, correction, rng, rounded_to)
             return classical_scaling(passes, k, rng, squares, rounded_to), None
-    warn_not_spread("A fit with n_landmarks")
-    return landmark_scaling(source, k, n_landmarks, correction, rng, rounded_to)
+    return landmark_scaling(source, k, n_landmarks, correction, rng, rounded_to, spread=True)
 
 
 def landmark_scaling(
@@ -126,12 +148,18 @@ def landmark_scaling(
     correction: Correction | None,
     rng: np.random.Generator,
     rounded_to: np.dtype | None = None,
+    *,
+    spread: bool = False,
 ) -> tuple[Scaling, Landmarks]:
-    landmarks = draw_landmarks(source, n_landmarks, rng)
-    scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
+    with Landmarks(source, n_landmarks, spread=spread) as landmarks:
+        landmarks.draw(n_landmarks, rng)
+        scaling = _triangulate(landmarks, k, correction, rng, rounded_to)
     if needs_float64(source, relative_eigenvalues(scaling)):
-        landmarks = landmarks_at(source.in_float64(), landmarks.index)
-        scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
+        index = landmarks.index
+        spread = spread and source.recipe() is not None  # with no second warning
+        with Landmarks(source.in_float64(), n_landmarks, spread=spread) as landmarks:
+            landmarks.add(index)
+            scaling = _triangulate(landmarks, k, correction, rng, source.dtype)
     return scaling, landmarks
 
 

@@ -25,7 +25,7 @@ class Passes:
         self.reuse = reuse
         self._visited, self._order = source.reordered()
         self._cache: PanelCache | None = None
-        self._workers = _on_workers(self._visited) if spread else None
+        self._workers = on_workers(self._visited) if spread else None
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +70,7 @@ class Passes:
         return reduce_panels(source, self._cache, source.panels(), step, vectors, shape, stage)
 
 
-def _on_workers(source: PanelSource) -> "Spread | None":
+def on_workers(source: PanelSource) -> "Spread | None":
     client = setting("client")
     if client is None:
         return None
