@@ -5,13 +5,26 @@ import resource
 import time
 
 import numpy as np
-from common import arguments, fashion, header, roll, row, s_curve, seconds, timed, versions
+from common import arguments, fashion, header, row, seconds, timed, versions
 from scipy.linalg import orthogonal_procrustes
 from scipy.sparse.csgraph import dijkstra
 from sklearn import manifold
+from sklearn.datasets import make_s_curve, make_swiss_roll
 from sklearn.neighbors import kneighbors_graph
 
 import gpudr
+
+
+def roll(n):
+    return make_swiss_roll(n, noise=0.05, random_state=0)[0]
+
+
+def s_curve(n, noise):
+    return make_s_curve(n, noise=noise, random_state=0)[0]
+
+
+def cube(n):
+    return np.random.default_rng(0).random((n, 3))
 
 
 def equation_error(X, model):
@@ -29,7 +42,7 @@ def equation_error(X, model):
 def job(make, arguments, limit, landmarks):
     X = make(*arguments)
     model = gpudr.Isomap(n_neighbors=10, n_landmarks=landmarks)
-    model.fit(X[:4000])  # loads the kernels
+    model.fit(X[:6000])  # loads the kernels
     with gpudr.config_context(memory_limit=limit, progress=False):
         start = time.perf_counter()
         model.fit_transform(X)
@@ -52,11 +65,14 @@ def landmark_errors(name, X):
 if __name__ == "__main__":
     args = arguments(__doc__)
     print(versions())
-    jobs = {f"Swiss roll, {n:,}": (roll, [n], None, None) for n in (10_000, 30_000, 100_000)}
-    jobs["S-curve, 100,000"] = s_curve, [100_000], None, None
+    jobs = {f"Swiss roll, {n:,}": (roll, [n], None, None) for n in (30_000, 100_000, 300_000)}
+    for noise in (0.02, 0.05):
+        name = f'S-curve, 100,000, noise {noise}, memory_limit="2GB"'
+        jobs[name] = s_curve, [100_000, noise], "2GB", None
+    jobs["solid cube, 30,000"] = cube, [30_000], None, None
     jobs["Swiss roll, 1,000,000, 128 landmarks"] = roll, [1_000_000], None, 128
     if args.fashion:
-        jobs['images, 70,000, memory_limit="2GB"'] = fashion, [args.fashion, 70_000], "2GB", None
+        jobs["images, 70,000"] = fashion, [args.fashion, 70_000], None, None
     results = {}
     for name in filter(lambda name: args.only in name, jobs):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
