@@ -124,12 +124,12 @@ def orient_scores(
 ) -> tuple[Array, Array]:
     """Scores whose columns have these lengths, oriented as by `orient_axes`, and that rotation."""
     scores = device.asarray(scores, np.float64)
-    eigenvalues = (lengths / (lengths[0] or 1.0)) ** 2
     n_axes = min(k, len(lengths))
     U = scores / device.asarray(np.where(lengths > 0, lengths, np.inf))
-    axes = orient_axes(U, eigenvalues, n_axes, 0.0, dtype, device)
+    # By their lengths, since beside a huge axis the others' squares would all underflow to a tie.
+    axes = orient_axes(U, lengths, n_axes, 0.0, dtype, device)
     # Only equal eigenvalues mix, whatever rounding has left between the others.
-    groups = equal_groups(eigenvalues, dtype)
+    groups = equal_groups(lengths, dtype)
     rotation = to_host(U.T @ axes) * (groups[:, None] == groups[:n_axes])
     rotation /= np.maximum(np.linalg.norm(rotation, axis=0), _TINY)
     rotation = device.asarray(_pad_axes(rotation, k))
