@@ -2,22 +2,41 @@
 
 SPARE_VECTORS = 16  # that a block solver carries besides the wanted ones, in effect
 
-# The shorter side over the number of vectors, from which block Krylov ...
-KRYLOV_APPLIES = 6  # ... has room for its basis
-KRYLOV_FASTER = 100  # ... beats a dense decomposition
-SPARSE_KRYLOV_FASTER = 50  # the same for sparse data, in steps of Lanczos for each vector
+KRYLOV_APPLIES = 6  # the shorter side over the number of vectors, from which a basis has room
 SVD_ENTRIES = 1 << 14  # up to which an SVD takes no longer than the Gram matrix
 
-# Lanczos needs (a + b k) rows for its basis, and at least (a + b k) steps.
-LANCZOS_ROOM = 50, 8
-LANCZOS_STEPS = 10, 3
+# Vectors in a block of Lanczos. Two are the fewest that show whether an eigenvalue is repeated.
+SPARSE_WIDTH = 2
+WIDTH_UNIT = 8  # for dense data, whose block has a whole number of these
+AXES_FOR_ONE_UNIT = 20  # the width grows with the root of the number of axes
 
-# Rough nanoseconds, beside 1 for each stored entry in a product.
+# Its basis is restarted with so many vectors, and so many blocks, besides the wanted ones.
+LANCZOS_SPARE_ROOM = 40
+LANCZOS_SPARE_BLOCKS = 8
+LANCZOS_CHECKS = 6  # convergence is checked whenever the basis has grown by one part in so many
+
+# Its steps, where the spectrum decays: so many, and enough for so many vectors for each axis.
+STEPS_AT_LEAST = 4
+VECTORS_PER_AXIS = 3
+FLAT_SPECTRUM_STEPS = 4  # times as many
+LANCZOS_MARGIN = 1.3  # it is tried if the alternative takes so many times those steps
+# After this share of the alternative's time, it is given up if it needs so many times all of it.
+LANCZOS_TRIAL_SHARE = 0.25
+LANCZOS_PATIENCE = 2
+
+# Rough nanoseconds on one core, in float64.
+NS_PER_READ = 0.4  # of an entry, by BLAS
+NS_PER_TERM = 0.012  # of a symmetric product; a general one takes twice that
+NS_PER_STORED_ENTRY = 1  # in a sparse matrix's two products with a vector
 NS_PER_PAIR = 3  # of entries in one row, in a sparse matrix's square
-NS_PER_SQUARE_ENTRY = 15
-NS_PER_CUBE_ENTRY = 0.1  # in `eigh`
-NS_PER_STEP = 25_000
-NS_PER_BASIS_ENTRY = 0.5
+NS_PER_DENSIFIED_ENTRY = 1.5
+NS_PER_SQUARE_ENTRY = 15  # in `eigh`
+NS_PER_CUBE_ENTRY = 0.05
+NS_PER_STEP = 100_000
+# An estimate: a step's launches and waits, beside arithmetic that is a hundred times as quick.
+NS_PER_DEVICE_STEP = 1e8
+QR_PRODUCTS = 8  # with one block, that take as long as to orthogonalize it
+THREADED_SIDE = 800  # from which BLAS's threads help with a square matrix
 
 # Beside huge values, elimination replaces Jacobi's SVD if the shorter side is above both of these.
 JACOBI_SIDE = 1000
@@ -47,3 +66,8 @@ BLAS_SPEEDUP = 16  # operations that BLAS does in the time of one
 SPARSE_FIT_PRODUCTS = 100
 DENSITY_WORK_PER_ENTRY = 10
 SVD_WORK_PER_CUBE_ENTRY = 10
+
+# Small integers are squared in float32 from this shape on, if a sample's variances are this small.
+INTEGER_COLUMNS = 256
+INTEGER_ROWS = 4096
+INTEGER_VARIANCE = 14_000  # a block of SCATTER_ROWS then sums to less than 2^24

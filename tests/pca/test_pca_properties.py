@@ -13,7 +13,7 @@ from support import assert_close, assert_same_but_signs, cloud
 import gpudr
 from gpudr import PCA, ClassicalMDS
 from gpudr._algorithms.pca.result import Solver
-from gpudr._algorithms.pca.routes.select import select_solver
+from gpudr._algorithms.pca.routes.select import Problem, select_solver
 from gpudr._algorithms.pca.solvers import principal_axes
 from gpudr._runtime.devices.device import HOST, to_host
 from gpudr._runtime.inputs.read import read
@@ -31,26 +31,33 @@ ROUTES = [
     (200, 115, 3, None, None, Solver.COVARIANCE),
     (600, 500, 2, None, None, Solver.COVARIANCE),
     (300, 74, 3, 0.2, None, Solver.COVARIANCE),
-    (300, 250, 3, 0.1, None, Solver.LANCZOS),
-    (250, 300, 3, 0.1, None, Solver.LANCZOS),
-    (60, 400, 3, 0.1, None, Solver.GRAM),
+    (300, 250, 3, 0.1, None, Solver.COVARIANCE),
+    (800, 700, 3, 0.01, None, Solver.LANCZOS),
+    (700, 800, 3, 0.01, None, Solver.LANCZOS),
+    (60, 400, 3, 0.5, None, Solver.GRAM),
+    (60, 400, 3, 0.05, None, Solver.GRAM),
 ]
 
 
 @pytest.mark.parametrize(
     ("shape", "k", "nnz", "failed", "solver"),
     [
-        ((5000, 1800), 2, None, [], Solver.COVARIANCE),
-        ((5000, 1801), 2, None, [], Solver.KRYLOV),
-        ((1801, 5000), 2, None, [], Solver.KRYLOV),
+        ((5000, 1600), 2, None, [], Solver.COVARIANCE),
+        ((5000, 1601), 2, None, [], Solver.LANCZOS),
+        ((5000, 1601), 2, None, [Solver.LANCZOS], Solver.COVARIANCE),
+        ((5000, 1601), 250, None, [], Solver.COVARIANCE),
+        ((10_000, 4000), 150, None, [], Solver.LANCZOS),
+        ((300, 20_000), 50, 2 * 10**6, [], Solver.GRAM),
+        ((1801, 5000), 2, None, [], Solver.LANCZOS),
         ((200, 5000), 2, None, [Solver.GRAM], Solver.KRYLOV),
         ((100, 5000), 2, None, [Solver.GRAM], Solver.SVD),
-        ((9000, 5000), 2, 10**5, [Solver.LANCZOS], Solver.KRYLOV),
+        ((9000, 5000), 2, 10**5, [], Solver.LANCZOS),
+        ((10**6, 10**6), 2, 10**7, [], Solver.KRYLOV),
         ((300, 250), 2, 7500, [Solver.LANCZOS], Solver.COVARIANCE),
     ],
 )
 def test_the_choice_of_solver(shape, k, nnz, failed, solver):
-    assert select_solver(shape, k, nnz, HOST, failed) is solver
+    assert select_solver(Problem(*shape, k, HOST, nnz), failed) is solver
 
 
 @pytest.mark.parametrize(("n", "d", "k", "density", "limit", "solver"), ROUTES)
@@ -86,7 +93,7 @@ def test_every_route_equals_a_dense_svd(n, d, k, density, limit, solver, kind, d
     X = X.astype(dtype)
     data = sp.csr_array(X) if density else X
     with gpudr.config_context(memory_limit=limit):
-        assert select_solver((n, d), k, data.nnz if density else None, HOST) is solver
+        assert select_solver(Problem(n, d, k, HOST, data.nnz if density else None)) is solver
         model = PCA(k, backend="numpy")
         scores = model.fit_transform(data)
     centered = X - X.mean(axis=0, dtype=float)

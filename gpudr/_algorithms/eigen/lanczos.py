@@ -1,8 +1,9 @@
-"""The largest eigenpairs of a positive operator whose products cost by the vector, on the host.
+"""The largest eigenpairs of a positive operator whose products cost by the vector.
 
-`band_lanczos` spends vectors to save passes. With a sparse matrix, or one in cache, it is the
-other way round, and the narrowest Krylov space is the cheapest. Two vectors are the fewest that
-show whether an eigenvalue is repeated: from one, its other copies would be missed.
+Block Lanczos (Golub and Underwood 1977) with thick restarts (Wu and Simon 2000). `block_krylov`
+spends vectors to save passes. With data in memory it is the other way round: a block narrower than
+the number of wanted pairs needs the fewest vectors in all. It finds no more copies of an eigenvalue
+than it has vectors.
 """
 
 import math
@@ -10,56 +11,129 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpudr._algorithms.eigen.block_krylov import MAX_PRODUCTS, settled
 from gpudr._algorithms.eigen.dense import eigenvalue_noise
-from gpudr._runtime.parameters import Seed
+from gpudr._algorithms.eigen.ties import MAY_BE_EQUAL
+from gpudr._kernels.array_ops import largest_eigenpairs
+from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._tuning import pca as tuning
 
-_BAND = 2
-_TOLERANCE = 1e-10  # the last digits take few steps, and scikit-learn's ARPACK gives them all
+_SEPARATED = 1e-3  # eigenvalues closer than this share of themselves are a cluster
+_INDEPENDENT = 1e-2  # the least squared length that a new unit vector keeps outside the basis
 
 
-def band_lanczos(
-    product: Callable[[np.ndarray], np.ndarray],
-    n: int,
+class TooSlowError(Exception):
+    """At its rate of convergence, Lanczos would need more steps than it is allowed."""
+
+
+def basis_size(k: int, width: int) -> int:
+    """The number of vectors at which the basis is restarted."""
+    return max(3 * k, k + tuning.LANCZOS_SPARE_ROOM) + tuning.LANCZOS_SPARE_BLOCKS * width
+
+
+def block_lanczos(
+    product: Callable[[Array], Array],
+    start: Array,
     k: int,
-    steps: int,
-    seed: Seed,
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Band Lanczos with thick restarts. `product` takes and returns vectors as rows.
+    max_steps: int,
+    tolerance: float,
+    weak_level: Callable[[float], float],
+    device: Device,
+    scale: float = 0.0,
+) -> tuple[np.ndarray, Array] | None:
+    """The `k` largest eigenvalues and any that equal the last, with their vectors as columns.
 
-    Gives `k` eigenvalues with their vectors as columns, or None if the `steps` or the space run
-    out, or if two eigenvalues are equal: only a wider block can tell how many copies there are.
+    It leaves out those below ``weak_level(largest)``. `start` and `product` hold vectors as rows.
+    `tolerance` bounds a vector's error, unless rounding at the size of `scale` is larger. None if
+    the space runs out, or if an eigenvalue may have more copies.
     """
-    room = min(n - 2 * _BAND, max(3 * k, k + 40))
-    Q, H = np.empty((room + 2 * _BAND, n)), np.zeros((room + 2 * _BAND, room + _BAND))
-    Q[:_BAND] = np.linalg.qr(np.random.default_rng(seed).standard_normal((n, _BAND)))[0].T
-    m, recent, due = 0, 0, 2 * k + 4 * _BAND  # H holds the products of the first m rows of Q
-    for _ in range(min(steps, MAX_PRODUCTS * (k + 8))):
-        for w in product(Q[m : m + _BAND]):
-            # But for rounding, which the second round removes, only recent vectors are in w.
-            for first in (recent, 0):
-                parts = Q[first : m + _BAND] @ w
-                w -= parts @ Q[first : m + _BAND]
-                H[first : m + _BAND, m] += parts
-            H[m + _BAND, m] = size = math.sqrt(w @ w)
-            if not size > 1e-11 * H[0, 0]:
-                return None
-            Q[m + _BAND] = w / size
-            m += 1
-        recent = m - _BAND
-        if m < min(due, room):
+    width, n = start.shape
+    room = min(basis_size(k, width), n - 2 * width)
+    if room < k + 2 * width:
+        return None
+    Q = device.empty((room + 2 * width, n))
+    Q[:width, :] = device.xp.linalg.qr(start.T)[0].T
+    H = np.zeros((room + 2 * width, room + width))  # the products of Q's first m rows, in Q
+    m = 0
+    coupled_from = 0  # but for rounding, the next product is orthogonal to the rows before this
+    next_check = 3 * width
+    checked_step = 0
+    checked_excess = math.inf
+    for step in range(1, max_steps + 1):
+        if not _extend(Q, H, product(Q[m : m + width, :]), m, coupled_from, device):
+            return None
+        coupled_from = m
+        m += width
+        if m < min(next_check, room) and step < max_steps:
             continue
-        values, S = np.linalg.eigh(H[:m, :m], "U")
-        values, S = values[::-1], S[:, ::-1]
-        residuals = H[m : m + _BAND, :m] @ S[:, : k + 1]
-        sizes = np.sqrt((residuals * residuals).sum(axis=0))
-        if settled(values, sizes, k, eigenvalue_noise(values[0], values.dtype), _TOLERANCE):
-            repeated = (values[1 : k + 1] > (1 - 1e-6) * values[:k]).any()
-            return None if repeated else (values[:k], Q[:m].T @ S[:, :k])
+        projected = np.triu(H[:m, :m]) + np.triu(H[:m, :m], 1).T
+        values, S = largest_eigenpairs(device.asarray(projected), m, device)
+        values = to_host(values)
+        S = to_host(S)
+        residuals = np.linalg.norm(H[m : m + width, :m] @ S, axis=0)
+        lowest = max((1 - MAY_BE_EQUAL) * values[min(k, m) - 1], weak_level(values[0]))
+        wanted = int(np.sum(values >= lowest))
+        excess = _excess(values, residuals, wanted, tolerance, scale)
+        if excess <= 0:
+            if not wanted or _may_lack_copies(values[:wanted], width):
+                return None
+            return values[:wanted], Q[:m, :].T @ device.asarray(S[:, :wanted].copy())
+        # Convergence speeds up as it goes, so the present rate is judged late, and mildly.
+        rate = (checked_excess - excess) / (step - checked_step)
+        has_had_trial = step > tuning.LANCZOS_TRIAL_SHARE * max_steps and m > 2 * k
+        if has_had_trial and excess > tuning.LANCZOS_PATIENCE * max_steps * rate:
+            break
+        checked_step = step
+        checked_excess = excess
         if m >= room:
             kept = k + (room - k) // 3
-            Q[:kept], Q[kept : kept + _BAND] = S[:, :kept].T @ Q[:m], Q[m : m + _BAND]
+            Q[:kept, :] = device.asarray(S[:, :kept].T.copy()) @ Q[:m, :]
+            Q[kept : kept + width, :] = Q[m : m + width, :]
             H[:] = 0
-            H[:kept, :kept], m, recent = np.diag(values[:kept]), kept, 0
-        due = m + max(_BAND, m // 5)
-    return None
+            H[:kept, :kept] = np.diag(values[:kept])
+            m = kept
+            coupled_from = 0
+        next_check = 2 * m if m < k else m + m // tuning.LANCZOS_CHECKS
+    raise TooSlowError
+
+
+def _may_lack_copies(values: np.ndarray, width: int) -> bool:
+    """Whether as many of these eigenvalues are equal as a block of this width can find."""
+    later = values[width - 1 :]
+    return bool((later >= (1 - MAY_BE_EQUAL) * values[: len(later)]).any())
+
+
+def _extend(Q: Array, H: np.ndarray, W: Array, m: int, coupled_from: int, device: Device) -> bool:
+    """Add W, the product of the block at row `m`, by block Gram-Schmidt run twice; if it can be."""
+    end = m + W.shape[0]
+    new = slice(end, end + W.shape[0])
+    coupled = Q[coupled_from:end, :]
+    coefficients = coupled @ W.T
+    U, R = device.xp.linalg.qr((W - coefficients.T @ coupled).T)
+    corrections = Q[:end, :] @ U
+    W = U.T - corrections.T @ Q[:end, :]
+    R = to_host(R)
+    corrections = to_host(corrections)
+    gram = np.eye(len(R)) - corrections.T @ corrections  # of W's rows
+    if not np.isfinite(gram).all() or np.linalg.eigvalsh(gram)[0] < _INDEPENDENT:
+        return False
+    L = np.linalg.cholesky(gram)
+    Q[new, :] = device.asarray(np.linalg.inv(L)) @ W
+    H[:end, m:end] = corrections @ R
+    H[coupled_from:end, m:end] += to_host(coefficients)
+    H[new, m:end] = L.T @ R
+    return True
+
+
+def _excess(
+    values: np.ndarray, residuals: np.ndarray, wanted: int, tolerance: float, scale: float
+) -> float:
+    """The logarithm of the factor by which the worst wanted residual is too large.
+
+    A vector's error is its residual over the gap to the unwanted eigenvalues.
+    """
+    beyond = values[wanted] + residuals[wanted] if wanted < len(values) else math.inf
+    gaps = values[:wanted] - beyond
+    gaps = np.maximum(gaps, _SEPARATED * values[:wanted])
+    noise = eigenvalue_noise(max(values[0], scale), values.dtype)
+    ratios = residuals[:wanted] / np.maximum(tolerance * gaps, 2 * noise + math.ulp(0))
+    return math.log(ratios.max(initial=1))

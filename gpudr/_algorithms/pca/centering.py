@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels import csr
 from gpudr._kernels.array_ops import c_contiguous, longest_sum, put_product
-from gpudr._kernels.scatter import is_narrow, narrow_scatter
 from gpudr._runtime.blocks import accumulate, map_blocks, slices
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, require_if_large
@@ -54,18 +53,18 @@ class ShiftedData:
         block = self.block(rows, dtype=dtype)
         return self.device.asarray(block.toarray()) if self.sparse else block
 
-    def height(self, least: int = 1) -> int:
+    def height(self, least: int = 1, as_dense: bool = False) -> int:
         """Rows in a block: few enough to stay in cache, but at least `least` if memory allows."""
-        if self.sparse:
+        if self.sparse and not as_dense:
             row_bytes = 12 * self.X.nnz / self.n + 8
             block_bytes = tuning.SPARSE_BLOCK_BYTES
         else:
-            row_bytes = self.d * self.dtype.itemsize
+            row_bytes = self.d * self.product_dtype.itemsize
             block_bytes = tuning.DENSE_BLOCK_BYTES
         return block_length(self.device, row_bytes, int(max(block_bytes, least * row_bytes)))
 
     def times(self, block: Array, V: Array) -> Array:
-        if self.sparse:  # sparse products run on the host
+        if sp.issparse(block):  # sparse products run on the host
             product = (block @ V).toarray() if sp.issparse(V) else block @ to_host(V)
             return self.device.asarray(product)
         return block @ V
@@ -83,22 +82,15 @@ class ShiftedData:
         by_thread: list[list[Array]] = accumulate(add, blocks, list, self.device, "covariance")
         return [sum(totals[1:], totals[0]) for totals in zip(*by_thread, strict=True)]
 
+    def row_blocks(self, height: int, dtype: np.dtype) -> list[slice]:
+        return slices(self.n, min(height, longest_sum(dtype, self.device)))
+
     def sum_over_rows(
         self, terms: Callable[[Array], list[Array]], height: int, dtype: DTypeLike | None = None
     ) -> list[Array]:
         """The same, where `terms` takes a block of Z's rows."""
-        height = min(height, longest_sum(np.dtype(dtype or self.dtype), self.device))
-        return self.sum_over(
-            slices(self.n, height), lambda rows: terms(self.block(rows, dtype=dtype))
-        )
-
-    def scatter(self) -> list[Array]:
-        """Z'Z, and the column sums."""
-        if self.unit == 1 and is_narrow(self.X, self.device):
-            blocks = slices(self.n, 1 << 16)
-            return self.sum_over(blocks, lambda rows: narrow_scatter(self.X[rows], self.shift))
-        height = self.height(min(tuning.DEPTH_PER_COLUMN * self.d, tuning.SCATTER_ROWS))
-        return self.sum_over_rows(lambda B: [self.times(B.T, B), self.column_sums(B)], height)
+        blocks = self.row_blocks(height, np.dtype(dtype or self.product_dtype))
+        return self.sum_over(blocks, lambda rows: terms(self.block(rows, dtype=dtype)))
 
     @cached_property
     def column_moments(self) -> list[Array]:

@@ -148,9 +148,11 @@ def as_summary(state: Resumable) -> Summary:
     if isinstance(state, FactorSummary):
         factor = state.factor
     else:
-        values, vectors = np.linalg.eigh(state.scatter)
-        factor = (vectors * np.sqrt(np.maximum(values, 0)) * state.unit).T
-        factor[:, np.diagonal(state.scatter) == 0] = 0
+        # From the correlations, so that a large column does not drown the small ones.
+        norms = np.sqrt(np.maximum(np.diagonal(state.scatter), 0))
+        divisors = np.where(norms > 0, norms, np.inf)
+        values, vectors = np.linalg.eigh(state.scatter / divisors / divisors[:, None])
+        factor = (vectors * np.sqrt(np.maximum(values, 0))).T * (norms * state.unit)
     root = math.sqrt(state.n)
     rows = np.vstack([root * np.r_[1, state.rest], np.pad(factor, ((0, 0), (1, 0)))])
     sizes = np.hypot.reduce(factor, axis=0) / root

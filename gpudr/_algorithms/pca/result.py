@@ -26,8 +26,8 @@ class Solver(Enum):
     COVARIANCE = auto()
     GRAM = auto()
     SVD = auto()
-    LANCZOS = auto()
-    KRYLOV = auto()
+    LANCZOS = auto()  # products with the data, given up if the square matrix would be quicker
+    KRYLOV = auto()  # the same, where there is no such alternative
     # These two keep huge values apart from the rest.
     JACOBI = auto()
     ELIMINATION = auto()

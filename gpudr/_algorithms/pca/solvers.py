@@ -17,9 +17,9 @@ from gpudr._algorithms.pca import graded, incremental
 from gpudr._algorithms.pca.centering import ShiftedData, shift_data
 from gpudr._algorithms.pca.result import PrincipalAxes, Solver
 from gpudr._algorithms.pca.routes.elimination import solve_by_elimination
-from gpudr._algorithms.pca.routes.moments import WEAK, OutOfRangeError
-from gpudr._algorithms.pca.routes.products import solve_krylov, solve_lanczos
-from gpudr._algorithms.pca.routes.select import bytes_needed, select_solver
+from gpudr._algorithms.pca.routes.moments import WEAK, OutOfRangeError, stand_out_from_columns
+from gpudr._algorithms.pca.routes.products import solve_by_products
+from gpudr._algorithms.pca.routes.select import Problem, bytes_needed, select_solver
 from gpudr._algorithms.pca.routes.square import solve_covariance, solve_gram
 from gpudr._algorithms.pca.routes.svd import solve_svd
 from gpudr._algorithms.pca.summaries import Summary
@@ -36,6 +36,7 @@ from gpudr._tuning import pca as tuning
 # data's roundings, no axis passes for rounding.
 _RESOLVED = 1e-10
 _ROUNDINGS = 100
+_HARMLESS = 1e-7  # the same for nine digits
 
 
 def pca_work(data: Input, k: int | None = None) -> float:
@@ -78,19 +79,20 @@ def summarize(data: Input, backend: Backend | None) -> Summary | None:
 
 
 def _solve(Z: ShiftedData, k: int, seed: Seed) -> PrincipalAxes:
+    nnz = Z.X.nnz if Z.sparse else None
+    problem = Problem(Z.n, Z.d, k, Z.device, nnz, Z.dtype.itemsize)
     solvers: dict[Solver, Callable[[], PrincipalAxes | None]] = {
         Solver.COVARIANCE: partial(solve_covariance, Z, k),
         Solver.GRAM: partial(solve_gram, Z, k),
         Solver.SVD: partial(solve_svd, Z),
-        Solver.KRYLOV: partial(solve_krylov, Z, k, seed),
-        Solver.LANCZOS: partial(solve_lanczos, Z, k, seed),
+        Solver.LANCZOS: partial(solve_by_products, Z, problem, Solver.LANCZOS, seed),
+        Solver.KRYLOV: partial(solve_by_products, Z, problem, Solver.KRYLOV, seed),
     }
     task = f"{k:,} components of a {Z.n:,} x {Z.d:,} matrix"
     failed: list[Solver] = []
     while True:
-        solver = select_solver((Z.n, Z.d), k, Z.X.nnz if Z.sparse else None, Z.device, failed)
-        size = bytes_needed(solver, Z.n, Z.d, k)
-        require_if_large(size, Z.device, task, "Ask for fewer components")
+        solver = select_solver(problem, failed)
+        require_if_large(bytes_needed(solver, problem), Z.device, task, "Ask for fewer components")
         if axes := solvers[solver]():
             return axes
         failed.append(solver)
@@ -101,9 +103,26 @@ def _guard_against_huge_values(
 ) -> PrincipalAxes:
     """These `axes` or, if huge values may have drowned the weak ones, axes found afresh."""
     weakest = axes.singular[max(k, 1) - 1]
-    if k < min(data.shape):  # the variance that is left counts too
-        weakest = min(weakest, math.hypot(norm(axes.singular[k:]), axes.residual_norm))
-    if weakest > math.sqrt(WEAK) * axes.singular[0]:
+    largest = axes.singular[0]
+    residual = math.hypot(norm(axes.singular[k:]), axes.residual_norm)
+    has_residual = k < min(data.shape)
+    if has_residual:  # the variance that is left counts too
+        weakest = min(weakest, residual)
+    if weakest > math.sqrt(WEAK) * largest:
+        return axes
+    # A merely large column, such as one with a code for "missing", leaves the other axes their
+    # digits. Sparse data has no second look at the variance that is left.
+    if (
+        weakest > _HARMLESS * largest
+        and not data.sparse
+        and stand_out_from_columns(
+            (axes.singular[:k] / largest) ** 2,
+            axes.vectors[:, :k],
+            (residual / largest) ** 2 if has_residual else None,
+            axes.n * (axes.column_std / largest) ** 2,
+            WEAK,
+        )
+    ):
         return axes
     sizes = graded.sampled_sizes(data.values)
     if not graded.is_graded(axes.column_std, sizes):
@@ -113,7 +132,7 @@ def _guard_against_huge_values(
         if eliminated := solve_by_elimination(data, k, sizes, seed):
             return eliminated
         resolved = max(_RESOLVED, _ROUNDINGS * float(np.finfo(data.dtype).eps))
-        if weakest > resolved * axes.singular[0]:
+        if weakest > resolved * largest:
             return axes
     try:
         return incremental.axes_of(incremental.summarize_rows(data), device)

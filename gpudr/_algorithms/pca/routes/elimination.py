@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from gpudr._algorithms.pca import graded, incremental
 from gpudr._algorithms.pca.centering import FLOAT64, ShiftedData
 from gpudr._algorithms.pca.result import PrincipalAxes, Solver
-from gpudr._algorithms.pca.routes.products import deflated_krylov
-from gpudr._algorithms.pca.routes.select import bytes_needed
+from gpudr._algorithms.pca.routes.products import deflated_eigenpairs
+from gpudr._algorithms.pca.routes.select import Problem, bytes_needed, dense_width
 from gpudr._algorithms.pca.summaries import Summary
 from gpudr._algorithms.units import max_abs, unit_for
 from gpudr._runtime.devices.device import HOST, to_host
@@ -32,7 +32,8 @@ def solve_by_elimination(
     """
     n, d = data.shape
     entries = data.values.nnz if data.sparse else n * d
-    size = graded.ELIMINATION_BYTES * entries + bytes_needed(Solver.KRYLOV, n, max(n, d), k)
+    size = graded.ELIMINATION_BYTES * entries
+    size += bytes_needed(Solver.KRYLOV, Problem(n, max(n, d), k, HOST))
     if size > _ALWAYS_ALLOWED and not fits(size, HOST):
         return None
     X = sp.csr_array(data.values if data.sparse else to_host(data.values), dtype=np.float64)
@@ -62,7 +63,10 @@ def solve_by_elimination(
     def product(V: np.ndarray, _: np.dtype) -> np.ndarray:
         return deflate(R.T @ remainder_times(deflate(V)))
 
-    ordinary_axes = deflated_krylov(product, d, k, FLOAT64, HOST, seed)[1]
+    found = deflated_eigenpairs(product, d, HOST, k=max(k, 1), width=dense_width(k), seed=seed)
+    if found is None:
+        return None
+    ordinary_axes = found[1]
     basis = np.linalg.qr(np.c_[QtZ.T, ordinary_axes])[0]
     factor = np.asarray(np.linalg.qr(remainder_times(basis), mode="r"))
     ones = np.r_[triangle[:, -1], np.zeros(len(factor))]

@@ -8,10 +8,12 @@ import numpy as np
 from gpudr._algorithms.pca.centering import ShiftedData
 from gpudr._algorithms.pca.result import PrincipalAxes, Solver
 from gpudr._algorithms.pca.summaries import FactorSummary, Resumable, ScatterSummary
-from gpudr._runtime.devices.device import Array, to_host
+from gpudr._runtime.devices.device import Array, device_of, to_host
+from gpudr._tuning import pca as tuning
 
-WEAK = 1e-6  # of the largest eigenvalue: below it, float64 leaves fewer than ten digits
+WEAK = 1e-6  # of the size of its terms: below it, float64 leaves a sum fewer than ten digits
 _WEAK_FLOAT32 = 2e-3  # the same for products in float32, and four digits
+_WEAK_DIFFERENCE = 1e-5  # the same for the trace less eigenvalues, which each bring their rounding
 _LARGEST_SUM_OF_SQUARES = 1e30  # whose products stay finite, and far above any in a fitting unit
 
 
@@ -25,20 +27,29 @@ class ColumnMoments:
 
     Z: ShiftedData
     mean: np.ndarray
-    centered_squares: np.ndarray  # the diagonal of the scatter matrix
+    squares: np.ndarray  # the diagonal of Z'Z
+    centered_squares: np.ndarray  # that of the scatter matrix
 
     @classmethod
-    def of(cls, Z: ShiftedData, sums: Array, sums_of_squares: Array) -> "ColumnMoments":
+    def of(cls, Z: ShiftedData, sums: Array, squares: Array) -> "ColumnMoments":
         mean = to_host(sums) / Z.n
-        sums_of_squares = to_host(sums_of_squares)
-        if not sums_of_squares.sum() < _LARGEST_SUM_OF_SQUARES:
+        squares = to_host(squares).copy()
+        if not squares.sum() < _LARGEST_SUM_OF_SQUARES:
             raise OutOfRangeError
-        return cls(Z, mean, np.maximum(sums_of_squares - Z.n * mean * mean, 0))
+        return cls(Z, mean, squares, np.maximum(squares - Z.n * mean * mean, 0))
 
     def axes(
-        self, solver: Solver, eigenvalues: np.ndarray, vectors: Array, scatter: Array = None
+        self,
+        solver: Solver,
+        eigenvalues: np.ndarray,
+        vectors: Array,
+        scatter: Array = None,
+        unexplained: float | None = None,
     ) -> PrincipalAxes:
-        """From eigenpairs of the scatter matrix. With it, or all of them, rows can be added."""
+        """From eigenpairs of the scatter matrix. With it, or all of them, rows can be added.
+
+        `unexplained` is the sum of the other eigenvalues.
+        """
         Z = self.Z
         singular = np.sqrt(eigenvalues) * Z.unit
         if not np.isfinite(singular[0]):
@@ -50,7 +61,8 @@ class ColumnMoments:
         if len(eigenvalues) >= min(Z.n, Z.d):
             summary = FactorSummary(Z.n, Z.shift, mean, (to_host(vectors) * singular).T)
         else:
-            unexplained = self.centered_squares.sum() - eigenvalues.sum()
+            if unexplained is None:
+                unexplained = self._unexplained(eigenvalues, vectors)
             residual_norm = math.sqrt(max(unexplained, 0)) * Z.unit
             if scatter is not None:
                 summary = ScatterSummary(Z.n, Z.shift, mean, to_host(scatter), Z.unit)
@@ -58,8 +70,40 @@ class ColumnMoments:
             solver, Z.n, Z.shift, mean, column_std, singular, vectors, summary, residual_norm
         )
 
+    def _unexplained(self, eigenvalues: np.ndarray, V: Array) -> float:
+        """The trace less the eigenvalues or, where that cancels, the residuals of dense data."""
+        Z = self.Z
+        difference = self.centered_squares.sum() - eigenvalues.sum()
+        share = max(_WEAK_DIFFERENCE, weak_share(Z.product_dtype))
+        if Z.sparse or difference >= share * eigenvalues[0]:
+            return difference
+        mean = Z.device.asarray(self.mean)
 
-def weak_level(largest_eigenvalue: float, diagonal: np.ndarray, Z: ShiftedData) -> float:
-    """The eigenvalue below which Z's square, with this diagonal, is not to be trusted."""
-    of_diagonal = _WEAK_FLOAT32 if Z.product_dtype == np.float32 else WEAK
-    return max(WEAK * largest_eigenvalue, of_diagonal * float(diagonal.max()))
+        def squares(block: Array) -> list[Array]:
+            residuals = block - mean
+            residuals -= (residuals @ V) @ V.T
+            return [Z.device.xp.sum(Z.device.xp.vecdot(residuals, residuals), keepdims=True)]
+
+        return float(Z.sum_over_rows(squares, Z.height(tuning.PRODUCT_ROWS), np.float64)[0][0])
+
+
+def weak_share(dtype: np.dtype) -> float:
+    return _WEAK_FLOAT32 if dtype == np.float32 else WEAK
+
+
+def stand_out_from_columns(
+    eigenvalues: np.ndarray, V: Array, unexplained: float | None, squares: np.ndarray, share: float
+) -> bool:
+    """Whether each axis, and the `unexplained` sum, exceeds this share of its columns' `squares`.
+
+    An entry of Z'Z is rounded relative to its own two columns. So a huge column does no harm to
+    axes that have almost no weight on it.
+    """
+    device = device_of(V)
+    weights = V * V
+    if (eigenvalues < share * to_host(device.asarray(squares) @ weights)).any():
+        return False
+    if unexplained is None:
+        return True
+    outside = 1 - to_host(device.xp.sum(weights, axis=1))
+    return bool(unexplained >= share * (squares @ outside))

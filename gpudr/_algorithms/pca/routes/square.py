@@ -1,43 +1,83 @@
 """The routes through a square matrix: the scatter matrix of tall data, the Gram matrix of wide."""
 
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
 import numpy as np
 
-from gpudr._algorithms.eigen.lanczos import band_lanczos
+from gpudr._algorithms.eigen.lanczos import TooSlowError, block_lanczos
+from gpudr._algorithms.eigen.ties import MAY_BE_EQUAL
 from gpudr._algorithms.pca.centering import ShiftedData
 from gpudr._algorithms.pca.result import EPS, PrincipalAxes, Solver
-from gpudr._algorithms.pca.routes.moments import WEAK, ColumnMoments, weak_level
+from gpudr._algorithms.pca.routes.moments import (
+    WEAK,
+    ColumnMoments,
+    stand_out_from_columns,
+    weak_share,
+)
+from gpudr._algorithms.pca.routes.select import (
+    dense_width,
+    squares_sooner_dense,
+    steps_instead_of_eigh,
+)
 from gpudr._algorithms.units import max_abs
-from gpudr._kernels.array_ops import decompose, largest_eigenpairs, products_per_solve
+from gpudr._kernels.array_ops import decompose, largest_eigenpairs
+from gpudr._kernels.scatter import integer_scatter, integer_shift
 from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.job import threaded_blas
 from gpudr._runtime.memory import block_length
 from gpudr._tuning import pca as tuning
 
-_EQUAL = 1e-5  # the relative gap below which eigenvalues share their axes
+_TOLERANCE = 1e-10  # for the error of an axis: the last digits take few steps
 _LARGEST_LEAK = 1e-2  # a larger angle to a strong axis shows that this axis is only rounding
 _NEGLIGIBLE_LEAK = 1e-9  # an angle whose square is lost in rounding
 
 
+class _Spectrum(NamedTuple):
+    values: np.ndarray
+    vectors: Array
+    remainder: float  # the sum of the eigenvalues that are not among the values
+    norm: float  # of the matrix that was solved, which sets the eigensolver's rounding
+
+    def sum_after(self, k: int) -> float:
+        return self.remainder + self.values[k:].sum()
+
+    def is_resolved(self, k: int, rank: int) -> bool:
+        """Whether the wanted eigenvalues, and the sum of the others, are strong beside the norm."""
+        weak = WEAK * self.norm
+        if len(self.values) < k or (self.values[: min(k, rank)] < weak).any():
+            return False
+        return k >= rank or self.sum_after(k) >= weak
+
+
 def solve_covariance(Z: ShiftedData, k: int) -> PrincipalAxes:
     device = Z.device
-    xp = device.xp
-    C, sums = Z.scatter()
-    diagonal = to_host(xp.linalg.diagonal(C)).copy()
-    moments = ColumnMoments.of(Z, sums, diagonal)
+    Z, (C, sums) = _scatter(Z)
+    moments = ColumnMoments.of(Z, sums, device.xp.linalg.diagonal(C))
     mean = sums / Z.n
     C -= sums[:, None] * mean
-    values, V = _leading_eigenpairs(C, k, device)
-    weak = weak_level(values[0], diagonal, Z)
+    share = weak_share(Z.product_dtype)
     # A column that is constant has an axis with no variance, and needs no second look.
-    rank = int(np.count_nonzero(diagonal))
-    values[rank:] = 0
+    rank = int(np.count_nonzero(moments.squares))
     wanted = min(k, rank)
-    unexplained = float(xp.linalg.trace(C)) - values[:k].sum()
-    if (wanted and values[wanted - 1] < weak) or (k < rank and unexplained < weak):
-        if len(values) < Z.d:
-            values, V = _leading_eigenpairs(C, Z.d, device)
-        return moments.axes(Solver.COVARIANCE, *_refine_weak_axes(Z, mean, values, V, weak))
-    return moments.axes(Solver.COVARIANCE, values, V, C)
+    values, V = _leading_eigenpairs(C, k, device)
+    n_strong = int(np.count_nonzero(values >= WEAK * values[0]))
+    found = _Spectrum(values, V, float(device.xp.linalg.trace(C)) - values.sum(), values[0])
+    if n_strong <= tuning.SPARE_VECTORS and not found.is_resolved(k, rank):
+        found = _solve_below(C, k, values[:n_strong], V[:, :n_strong], device)
+    unexplained = found.sum_after(k) if k < rank else None
+    if found.is_resolved(k, rank) and stand_out_from_columns(
+        found.values[:wanted], found.vectors[:, :wanted], unexplained, moments.squares, share
+    ):
+        found.values[rank:] = 0
+        remainder = found.remainder if len(found.values) < rank else 0.0
+        return moments.axes(Solver.COVARIANCE, found.values, found.vectors, C, remainder)
+    if len(values) < Z.d:
+        values, V = _leading_eigenpairs(C, Z.d, device)
+    values[rank:] = 0
+    weak = max(WEAK * values[0], share * moments.squares.max())
+    return moments.axes(Solver.COVARIANCE, *_refine_weak_axes(Z, mean, values, V, weak))
 
 
 def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
@@ -45,45 +85,97 @@ def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
     device = Z.device
     xp = device.xp
     moments = ColumnMoments.of(Z, *Z.column_moments)
+    stays_sparse = _stays_sparse(Z)
     depth = min(tuning.DEPTH_PER_COLUMN * Z.n, tuning.GRAM_COLUMNS)
     width = block_length(device, 8 * Z.n, max(tuning.GRAM_BLOCK_BYTES, 8 * Z.n * depth))
-    blocks = slices(Z.d, Z.d if Z.sparse else width)
-    all_rows = slice(0, Z.n)
+    blocks = slices(Z.d, Z.d if stays_sparse else width)
+    by_columns = Z.X.tocsc() if Z.sparse and not stays_sparse else None
+
+    def block_of(columns: slice) -> Array:
+        if by_columns is not None:
+            return device.asarray(by_columns[:, columns].toarray())
+        return Z.block(slice(0, Z.n), columns)
 
     def gram(columns: slice) -> list[Array]:
-        block = Z.block(all_rows, columns)
+        block = block_of(columns)
         return [Z.times(block, block.T)]
 
     G = Z.sum_over(blocks, gram)[0]
-    diagonal = to_host(xp.linalg.diagonal(G)).copy()
+    largest_row = float(xp.max(xp.linalg.diagonal(G)))
     G -= xp.mean(G, axis=0)
     G -= xp.mean(G, axis=1, keepdims=True)
     values, U = _leading_eigenpairs(G, k, device)
-    n_strong = int(np.sum(values > weak_level(values[0], diagonal, Z)))
-    count = min(k + tuning.SPARE_VECTORS, n_strong)
+    weak = max(WEAK * values[0], weak_share(Z.product_dtype) * largest_row)
+    count = min(k + tuning.SPARE_VECTORS, int(np.sum(values > weak)))
     if count < max(k, 1):
         return None
-    U = device.asarray(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.dtype)
-    pieces = map_blocks(
-        lambda columns: Z.times(Z.block(all_rows, columns).T, U), blocks, device, "axes"
-    )
+    U = device.asarray(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.product_dtype)
+    pieces = map_blocks(lambda columns: Z.times(block_of(columns).T, U), blocks, device, "axes")
     V = device.asarray(xp.concat(pieces), np.float64)
     return moments.axes(Solver.GRAM, values[:count], V / xp.linalg.vector_norm(V, axis=0))
 
 
+def _stays_sparse(Z: ShiftedData) -> bool:
+    return Z.sparse and not squares_sooner_dense(Z.n, Z.d, Z.X.nnz)
+
+
+def _scatter(Z: ShiftedData) -> tuple[ShiftedData, list[Array]]:
+    """Z, perhaps with another shift; and Z'Z with Z's column sums."""
+    shift = integer_shift(Z.X, Z.device) if Z.dtype == np.float64 and Z.unit == 1 else None
+    if shift is not None:
+        Z = ShiftedData(Z.X, shift, Z.unit, Z.dtype, Z.device)
+    stays_sparse = _stays_sparse(Z)
+
+    def terms(rows: slice) -> list[Array]:
+        if shift is not None and (exact := integer_scatter(Z.X[rows, :], shift)):
+            return exact
+        B = Z.block(rows) if stays_sparse else Z.dense_rows(rows, Z.product_dtype)
+        return [Z.times(B.T, B), Z.column_sums(B)]
+
+    least_rows = min(tuning.DEPTH_PER_COLUMN * Z.d, tuning.SCATTER_ROWS)
+    height = Z.height(least_rows, as_dense=not stays_sparse)
+    return Z, Z.sum_over(Z.row_blocks(height, Z.product_dtype), terms)
+
+
 def _leading_eigenpairs(A: Array, k: int, device: Device) -> tuple[np.ndarray, Array]:
-    """At least `k` eigenpairs; all, if the last wanted one is one of several equal."""
+    """`k` eigenpairs or more, with all that equal the last. Weak ones may be missing."""
     n = A.shape[0]
-    steps = products_per_solve(n, device) // 3
-    if k and steps > tuning.LANCZOS_STEPS[0] + tuning.LANCZOS_STEPS[1] * k:
-        found = band_lanczos(lambda V: V @ A, n, k, steps, 0)
-        if found:
-            return np.maximum(found[0], 0), found[1]
+    steps = steps_instead_of_eigh(n, k, device)
+    if k and steps:
+        start = device.asarray(np.random.default_rng(0).standard_normal((dense_width(k), n)))
+        with (
+            threaded_blas() if n >= tuning.THREADED_SIDE else nullcontext(),
+            suppress(TooSlowError),
+        ):
+            found = block_lanczos(
+                lambda V: V @ A, start, k, steps, _TOLERANCE, lambda top: WEAK * top, device
+            )
+            if found:
+                return found
     values, vectors = largest_eigenpairs(A, min(k + 1, n), device)
     values = np.maximum(to_host(values), 0)
-    if 0 < k < len(values) < n and values[k] >= (1 - _EQUAL) * values[k - 1]:
+    if 0 < k < len(values) < n and values[k] >= max(
+        (1 - MAY_BE_EQUAL) * values[k - 1], WEAK * values[0]
+    ):
         return _leading_eigenpairs(A, n, device)
     return values, vectors
+
+
+def _solve_below(
+    C: Array, k: int, strong_values: np.ndarray, S: Array, device: Device
+) -> _Spectrum:
+    """Solve again, with the strong axes `S` brought down to the size of the rest."""
+    xp = device.xp
+    for _ in range(2):  # the second round removes the rounding of the first
+        C = C - S @ (S.T @ C)
+        C -= (C @ S) @ S.T
+    trace = float(xp.linalg.trace(C))
+    norm = 2 * float(xp.linalg.matrix_norm(C))
+    count = len(strong_values)
+    values, V = _leading_eigenpairs(C + norm * S @ S.T, max(k, count), device)
+    W = V[:, count:]
+    V = xp.concat([S, W - S @ (S.T @ W)], axis=1)
+    return _Spectrum(np.r_[strong_values, values[count:]], V, trace - values[count:].sum(), norm)
 
 
 def _refine_weak_axes(
