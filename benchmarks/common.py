@@ -75,12 +75,13 @@ def header(*cells):
     row(*["---"] * len(cells))
 
 
-def roll(n):
-    return make_swiss_roll(n, random_state=0)[0]
+def roll(n, noise=0.2):
+    """Its sides are ten times as long as those of the S-curve, and so is its noise."""
+    return make_swiss_roll(n, noise=noise, random_state=0)[0]
 
 
-def s_curve(n):
-    return make_s_curve(n, random_state=0)[0]
+def s_curve(n, noise=0.02):
+    return make_s_curve(n, noise=noise, random_state=0)[0]
 
 
 def fashion(folder, n):

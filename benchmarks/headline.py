@@ -1,6 +1,9 @@
 """The headline jobs: whole `fit_transform` calls with default settings, beside the peer."""
 
+from functools import cache, partial
+
 import numpy as np
+import scipy.sparse as sp
 from common import (
     arguments,
     difference,
@@ -16,6 +19,7 @@ from common import (
 )
 from scipy.spatial.distance import pdist, squareform
 from sklearn import decomposition, manifold
+from sklearn.kernel_approximation import RBFSampler
 
 import gpudr
 
@@ -62,10 +66,15 @@ def classical_by_fsvd(D):
     )
 
 
-def pca(X, k):
+def exact_scores(X):
+    X = X.toarray() if sp.issparse(X) else X.astype(np.float64, copy=False)
+    solver = "covariance_eigh" if len(X) > X.shape[1] else "full"
+    return decomposition.PCA(min(150, *X.shape), svd_solver=solver).fit_transform(X)
+
+
+def pca(X, k, reference=None):
     def errors(ours, theirs):
-        solver = "covariance_eigh" if len(X) > X.shape[1] else "full"
-        exact = decomposition.PCA(k, svd_solver=solver).fit_transform(X)
+        exact = (reference or partial(exact_scores, X))()[:, :k]
         return f"error {difference(ours, exact):.0e}, the peer's {difference(theirs, exact):.0e}"
 
     ours, theirs = gpudr.PCA(k), decomposition.PCA(k, random_state=0)
@@ -88,13 +97,27 @@ def jobs(folder):
     def table(n):
         return squareform(pdist(images(n)))
 
+    @cache
+    def fourier_features():
+        sampler = RBFSampler(gamma="scale", n_components=4000, random_state=0)
+        X = sampler.fit_transform(images(10_000) / 255).astype(np.float32)
+        return X, cache(partial(exact_scores, X))
+
+    def fourier_pca(k):
+        X, reference = fourier_features()
+        return pca(X, k, reference)
+
+    def third_filled():
+        return sp.random_array((300, 20_000), density=1 / 3, format="csr", rng=0)
+
     def narrow():
         return np.random.default_rng(0).normal(size=(2_000_000, 20)) * np.arange(1, 21) + 100
 
-    yield "Isomap, Swiss roll, 10,000", lambda: isomap(roll(10_000))
-    yield "Isomap, S-curve, 10,000", lambda: isomap(s_curve(10_000))
+    yield "Isomap, noisy Swiss roll, 10,000", lambda: isomap(roll(10_000))
+    yield "Isomap, noisy S-curve, 10,000", lambda: isomap(s_curve(10_000))
     yield "PCA, 2,000,000 x 20, 2 components", lambda: pca(narrow(), 2)
-    yield "trustworthiness, Swiss roll, 10,000", lambda: trustworthiness(roll(10_000))
+    yield "PCA, sparse 300 x 20,000, a third filled, 50 components", lambda: pca(third_filled(), 50)
+    yield "trustworthiness, noisy Swiss roll, 10,000", lambda: trustworthiness(roll(10_000))
     if folder is None:
         return
     yield "Isomap, images, 10,000", lambda: isomap(images(10_000))
@@ -104,6 +127,11 @@ def jobs(folder):
     yield "classical MDS, table of 5,000", lambda: classical(table(5000))
     yield "classical MDS, table of 5,000, fsvd", lambda: classical_by_fsvd(table(5000))
     yield "PCA, 60,000 x 784, 10 components", lambda: pca(images(60_000), 10)
+    # Whole numbers are squared in float32, so the same images also appear as fractions.
+    yield "PCA, 60,000 x 784 scaled to 0..1, 10 components", lambda: pca(images(60_000) / 255, 10)
+    for k in (10, 30, 80, 150):
+        name = f"PCA, 10,000 x 4,000 Fourier features, float32, {k} components"
+        yield name, partial(fourier_pca, k)
     yield "PCA, 5,000 x 784, 50 components", lambda: pca(images(5000), 50)
     yield "PCA, 784 x 20,000, 50 components", lambda: pca(images(20_000).T.copy(), 50)
     yield "trustworthiness, images, 10,000", lambda: trustworthiness(images(10_000))
