@@ -5,7 +5,7 @@ from gpudr._estimators.classical_mds import ClassicalMDS
 from gpudr._estimators.isomap import Isomap
 from gpudr._estimators.mds import MDS, smacof
 from gpudr._estimators.pca import PCA
-from gpudr._functions import pairwise_distances, shortest_path
+from gpudr._functions import kneighbors_graph, pairwise_distances, shortest_path
 from gpudr._ordination import fit_variables, procrustes
 from gpudr._runtime.config import config_context, get_config, set_config
 
@@ -19,6 +19,7 @@ __all__ = [
     "config_context",
     "fit_variables",
     "get_config",
+    "kneighbors_graph",
     "metrics",
     "pairwise_distances",
     "plot",

@@ -1,16 +1,20 @@
-"""The public functions for distances and paths."""
+"""The public functions for distances, neighbours and paths."""
 
 from typing import Any, get_args
 
 import numpy as np
 
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
+from gpudr._algorithms.graph.build import directed_graph
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
-from gpudr._algorithms.pairwise.input import is_precomputed
+from gpudr._algorithms.neighbors.base import require_fewer
+from gpudr._algorithms.neighbors.select import search_in
+from gpudr._algorithms.pairwise.input import is_precomputed, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, fitted_metric, read_metric
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed, table_side
 from gpudr._algorithms.tables.labelled import read_table
+from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
@@ -18,7 +22,7 @@ from gpudr._runtime.inputs.names import check_order
 from gpudr._runtime.inputs.read import Data, check_rows, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require
-from gpudr._runtime.parameters import check_choice, check_flag
+from gpudr._runtime.parameters import check_choice, check_flag, check_integer
 from gpudr._tuning import runtime as tuning
 
 
@@ -87,6 +91,56 @@ def _checked_table(X: Data, Y: Data, backend: Backend | None) -> Array:
     data = read_table(X)
     with job(backend, data.device, table_side(data) ** 2) as device:
         return data.restore(read_precomputed(data, device).matrix())
+
+
+@public_call
+def kneighbors_graph(
+    X: Data,
+    n_neighbors: int,
+    *,
+    metric: MetricName = "euclidean",
+    backend: Backend | None = None,
+    **params: Any,
+) -> CsrArray:
+    """The distances from each point to its exact nearest neighbours, itself left out.
+
+    ``Isomap(n_neighbors=k, metric="precomputed")`` makes of it, for any k up to `n_neighbors`, the
+    map that it makes of `X`, if the graph of k neighbours is connected.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features), dense or sparse; or a precomputed matrix
+    n_neighbors : int
+    metric : str or callable, default="euclidean"
+        As for `Isomap`.
+    backend : {"auto", "numpy", "cupy"} or None, default=None
+        Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
+    **params
+        The metric's own, such as `p`; and `n_jobs`, the number of threads.
+
+    Returns
+    -------
+    scipy.sparse.csr_array of shape (n_samples, n_samples)
+        Each row is stored nearest first, and a stored zero is a neighbour. Distances that differ
+        only by the rounding of `X` are stored as equal, and the lower index comes first.
+
+    Examples
+    --------
+    >>> from gpudr import kneighbors_graph
+    >>> kneighbors_graph([[0], [1], [3]], 1).toarray()
+    array([[0., 1., 0.],
+           [1., 0., 0.],
+           [0., 2., 0.]])
+    """
+    check_integer("n_neighbors", n_neighbors)
+    n_jobs = params.pop("n_jobs", None)
+    given = read_distance_input(X, metric, params, graph=True)
+    require_fewer(n_neighbors, given.n)
+    data = given.data
+    work = given.work(tuning.NEIGHBOR_WORK)
+    host_bound = given.host_bound or given.is_graph
+    with job(backend, data.device, work, n_jobs, host_bound=host_bound, dtype=data.dtype) as device:
+        return directed_graph(search_in(given, n_neighbors, device), n_neighbors, data.dtype)
 
 
 @public_call

@@ -13,13 +13,13 @@ from gpudr._algorithms.classical.lost_axes import explain_lost_axes
 from gpudr._algorithms.classical.scaling import Scaling
 from gpudr._algorithms.graph.build import NeighborRule, entry_edges, neighbor_graph
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
+from gpudr._algorithms.graph.shortcuts import Hops
 from gpudr._algorithms.neighbors.base import NeighborSearch
 from gpudr._algorithms.neighbors.precomputed import SparseGraphSearch
-from gpudr._algorithms.neighbors.select import search_across, search_among
+from gpudr._algorithms.neighbors.select import search_across, search_in
 from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.points import FittedPoints, cross_distances
-from gpudr._algorithms.pairwise.precomputed import check_new_rows
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.paths.all_pairs import via_sources
 from gpudr._kernels.paths.sources import Sources
@@ -35,6 +35,7 @@ T = TypeVar("T")
 def fit_isomap(
     distance_input: DistanceInput,
     rule: NeighborRule,
+    prune_shortcuts: bool,
     n_components: int,
     n_landmarks: int | None,
     method: PathMethod,
@@ -42,8 +43,8 @@ def fit_isomap(
     device: Device,
 ) -> tuple["IsomapModel", Scaling]:
     points = distance_input.own_points()
-    search = _search_among(distance_input, points, rule, device)
-    graph = neighbor_graph(search, rule, distance_input.data.dtype)
+    search = search_in(distance_input, rule.k, device, points)
+    graph, hops = neighbor_graph(search, rule, prune_shortcuts, distance_input.data.dtype)
     search.forget()
     geodesics = Geodesics(graph, method, n_landmarks or distance_input.n, device)
     scaling, landmarks = scale_distances(geodesics, n_components, n_landmarks, None, rng)
@@ -55,16 +56,7 @@ def fit_isomap(
     elif method == "auto":  # a model must not hold Floyd-Warshall's table
         cache.store(graph.dtype, device, geodesics)
     index = landmarks.index if landmarks else None
-    return IsomapModel(points, graph, rule, scaling.gower.on(HOST), index, cache), scaling
-
-
-def _search_among(
-    distance_input: DistanceInput, points: FittedPoints | None, rule: NeighborRule, device: Device
-) -> NeighborSearch:
-    if distance_input.is_graph:
-        edges = check_new_rows(distance_input.data, sparse=True).values
-        return SparseGraphSearch(edges, rule.k, own=True)
-    return search_among(distance_input.source(device, points=points))
+    return IsomapModel(points, graph, rule, scaling.gower.on(HOST), index, hops, cache), scaling
 
 
 @dataclass(frozen=True)
@@ -74,6 +66,7 @@ class IsomapModel:
     rule: NeighborRule
     gower: Gower
     landmarks: np.ndarray | None
+    hops: Hops | None  # if shortcuts were pruned
     _cache: DeviceCache = field(default_factory=DeviceCache)
 
     def geodesics(self, device: Device, dtype: np.dtype | None = None) -> Geodesics:
@@ -100,7 +93,8 @@ class IsomapModel:
         else:
             search = search_across(cross_distances(data.values, self.points, dtype, device))
         gower = self.gower.on(device)
-        edges = entry_edges(search, self.rule, dtype).astype(gower.dtype_for(dtype), copy=False)
+        edges = entry_edges(search, self.rule, self.hops, dtype)
+        edges = edges.astype(gower.dtype_for(dtype), copy=False)
         if self.landmarks is not None:
             return _triangulate(self._landmark_rows(self.landmarks, device), edges, gower)
         geodesics = self.geodesics(device, edges.dtype)

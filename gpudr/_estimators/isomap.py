@@ -7,12 +7,14 @@ from sklearn.utils import Tags
 from gpudr._algorithms.graph.build import Disconnected, NeighborRule
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
 from gpudr._algorithms.isomap import IsomapModel, fit_isomap
+from gpudr._algorithms.neighbors.base import require_fewer
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input, with_order
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
+from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.devices.recovery import public_call
@@ -20,6 +22,7 @@ from gpudr._runtime.inputs.read import Data
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
+    check_flag,
     check_integer,
     check_real,
     generator,
@@ -63,6 +66,10 @@ class Isomap(ProximityEstimator[IsomapModel]):
     disconnected : {"connect", "raise"}, default="connect"
         Join a split graph by a minimum spanning tree, with a warning, or refuse it. The same
         holds for a new point with no neighbour within `radius`.
+    prune_shortcuts : bool, default=False
+        Drop the edges that cut across the sheet, as noise and stray points make them: those
+        whose ends share few neighbours and are otherwise many hops apart. The graph stays whole.
+        `transform` likewise drops the neighbours that are many hops from a new point's nearest.
     random_state : int, RandomState or None, default=None
         Chooses the landmarks and the eigensolver's start. None is a fixed seed.
     backend : {"auto", "numpy", "cupy"} or None, default=None
@@ -74,6 +81,9 @@ class Isomap(ProximityEstimator[IsomapModel]):
     eigenvalues_ : array of shape (n_components,)
     dist_matrix_ : array of shape (n_samples, n_samples)
         The geodesics, computed when first read.
+    graph_ : scipy.sparse.csr_array of shape (n_samples, n_samples)
+        A copy of the undirected graph that was used, after joining and pruning. A stored zero is
+        an edge.
     sample_names_ : array of shape (n_samples,)
         Only if the rows of `X` had names.
     n_features_in_ : int
@@ -87,6 +97,8 @@ class Isomap(ProximityEstimator[IsomapModel]):
     - Tenenbaum, de Silva and Langford (2000). A global geometric framework for nonlinear
       dimensionality reduction. Science 290.
     - de Silva and Tenenbaum (2004). Sparse multidimensional scaling using landmark points.
+    - Balasubramanian and Schwartz (2002). The Isomap algorithm and topological stability.
+      Science 295.
 
     Examples
     --------
@@ -115,6 +127,7 @@ class Isomap(ProximityEstimator[IsomapModel]):
         metric_params: MetricParams | None = None,
         n_landmarks: int | None = None,
         disconnected: Disconnected = "connect",
+        prune_shortcuts: bool = False,
         random_state: RandomState = None,
         backend: Backend | None = None,
     ) -> None:
@@ -132,6 +145,7 @@ class Isomap(ProximityEstimator[IsomapModel]):
         self.metric_params = metric_params
         self.n_landmarks = n_landmarks
         self.disconnected = disconnected
+        self.prune_shortcuts = prune_shortcuts
         self.random_state = random_state
         self.backend = backend
 
@@ -151,6 +165,7 @@ class Isomap(ProximityEstimator[IsomapModel]):
         check_choice("neighbors_algorithm", self.neighbors_algorithm, get_args(NeighborsAlgorithm))
         check_real("p", self.p, 1)
         check_choice("disconnected", self.disconnected, get_args(Disconnected))
+        check_flag("prune_shortcuts", self.prune_shortcuts)
 
     def _neighbor_rule(self, given: DistanceInput) -> NeighborRule:
         k = self.n_neighbors
@@ -158,11 +173,8 @@ class Isomap(ProximityEstimator[IsomapModel]):
             if not given.is_graph:
                 raise ValueError("Neither n_neighbors nor radius is provided. Give one of them.")
             return NeighborRule(None, math.inf, self.disconnected)
-        if k is not None and k >= given.n and not given.is_graph:
-            raise ValueError(
-                f"Expected n_neighbors < n_samples, but n_neighbors = {k} and "
-                f"n_samples = {given.n}. Lower n_neighbors."
-            )
+        if k is not None and not given.is_graph:
+            require_fewer(k, given.n)
         return NeighborRule(k, self.radius, self.disconnected)
 
     @public_call
@@ -186,7 +198,14 @@ class Isomap(ProximityEstimator[IsomapModel]):
         rng = generator(self.random_state)
         with self._job(given.data, given.work(tuning.GEODESIC_WORK)) as device:
             model, scaling = fit_isomap(
-                given, rule, self.n_components, n_landmarks, self.path_method, rng, device
+                given,
+                rule,
+                self.prune_shortcuts,
+                self.n_components,
+                n_landmarks,
+                self.path_method,
+                rng,
+                device,
             )
             self._commit_embedding(
                 X,
@@ -239,6 +258,11 @@ class Isomap(ProximityEstimator[IsomapModel]):
     def dist_matrix_(self) -> Array:
         self._check_fitted()
         return self._square("dist_matrix_", self._model.geodesics)
+
+    @property
+    def graph_(self) -> CsrArray:
+        self._check_fitted()
+        return self._model.graph.astype(self._input.dtype, copy=True)
 
     def _distances(self, device: Device) -> DistanceSource:
         # For a sample of rows, which a plan for all sources would not repay.

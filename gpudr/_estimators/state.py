@@ -16,6 +16,7 @@ from gpudr._algorithms.classical.euclidean import EuclideanModel
 from gpudr._algorithms.classical.fit import ClassicalModel
 from gpudr._algorithms.classical.gower import Gower
 from gpudr._algorithms.graph.build import NeighborRule
+from gpudr._algorithms.graph.shortcuts import Hops
 from gpudr._algorithms.isomap import IsomapModel
 from gpudr._algorithms.pairwise.metrics import Metric
 from gpudr._algorithms.pairwise.points import FittedPoints
@@ -111,6 +112,7 @@ def _store_model(model: Model) -> Stored:
     return stored | {
         "graph": _store_matrix(model.graph),
         "rule": {"k": rule.k, "radius": rule.radius, "disconnected": rule.disconnected},
+        "hops": model.hops.from_pivots if model.hops else None,
     }
 
 
@@ -141,7 +143,9 @@ def _load_model(stored: Stored) -> Model:
         )
     rule = stored["rule"]
     rule = NeighborRule(rule["k"], rule["radius"], rule["disconnected"])
-    return IsomapModel(points, _load_matrix(stored["graph"]), rule, gower, stored["landmarks"])
+    hops = None if stored.get("hops") is None else Hops(stored["hops"])
+    graph = _load_matrix(stored["graph"])
+    return IsomapModel(points, graph, rule, gower, stored["landmarks"], hops)
 
 
 def _store_points(points: FittedPoints | None) -> Stored:

@@ -18,6 +18,7 @@ THREADED_WORK = 4e6  # below which starting a thread costs more than it saves
 ONE_BLAS_THREAD_WORK = 1e6  # from which BLAS is held to one thread
 
 # The work for each pair of points, in a whole call.
+NEIGHBOR_WORK = 2
 GEODESIC_WORK = 100
 CLASSICAL_WORK = 30
 GOWER_WORK = 10

@@ -3,12 +3,15 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpudr._algorithms.graph.adjacency import as_matrix, undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, components_of, connect
-from gpudr._algorithms.neighbors.base import NeighborSearch, k_neighbors
+from gpudr._algorithms.graph.shortcuts import Hops, prune, prune_entries
+from gpudr._algorithms.neighbors.base import NeighborSearch, edges_at_once, k_neighbors
 from gpudr._algorithms.neighbors.edges import concat_edges
-from gpudr._kernels.csr import Graph
+from gpudr._kernels.csr import CsrArray, Graph
+from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.warn import warn
 
 Disconnected = Literal["connect", "raise"]
@@ -22,8 +25,25 @@ class NeighborRule(NamedTuple):
     disconnected: Disconnected
 
 
-def neighbor_graph(search: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
-    """The undirected, connected graph of each point's neighbours."""
+def directed_graph(search: NeighborSearch, k: int, dtype: np.dtype) -> CsrArray:
+    """Each row holds its point's `k` nearest, so that the first few are those of any smaller k."""
+    edges = k_neighbors(search, k)
+    indptr = np.searchsorted(edges.tails, np.arange(search.n + 1, dtype=edges.tails.dtype))
+
+    def rank(rows: slice) -> None:
+        search.ties.rank_in_place(edges.where(slice(indptr[rows.start], indptr[rows.stop])))
+
+    map_blocks(rank, slices(search.n, edges_at_once() // k + 1), search.device, "neighbours")
+    lengths = edges.lengths.astype(dtype, copy=False)
+    graph = sp.csr_array((lengths, edges.heads, indptr), (search.n, search.n))
+    graph.indices, graph.indptr = sp.safely_cast_index_arrays(graph)  # 32 bits, as solvers want
+    return graph
+
+
+def neighbor_graph(
+    search: NeighborSearch, rule: NeighborRule, prune_shortcuts: bool, dtype: np.dtype
+) -> tuple[Graph, Hops | None]:
+    """The undirected, connected graph of each point's neighbours, and the hops that pruned it."""
     k, radius, disconnected = rule
     edges = k_neighbors(search, k) if k else search.within(radius or 0.0)
     graph = undirected(edges, search.n, dtype)
@@ -43,10 +63,12 @@ def neighbor_graph(search: NeighborSearch, rule: NeighborRule, dtype: np.dtype) 
             f"{split.format(before)} They were joined by a minimum spanning tree. "
             f"{remedy} to avoid this."
         )
-    return graph
+    return prune(graph, edges) if prune_shortcuts else (graph, None)
 
 
-def entry_edges(search: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> Graph:
+def entry_edges(
+    search: NeighborSearch, rule: NeighborRule, hops: Hops | None, dtype: np.dtype
+) -> Graph:
     """A row for each new point, with its edges into the fitted graph."""
     k, radius, disconnected = rule
     edges = search.nearest(k) if k else search.within(radius or 0.0)
@@ -62,4 +84,6 @@ def entry_edges(search: NeighborSearch, rule: NeighborRule, dtype: np.dtype) -> 
             )
         warn(f"{problem} within radius={radius}. Each was joined to its nearest fitted point.")
         edges = concat_edges([edges, bridges])
+    if hops:
+        edges = prune_entries(edges, hops, search.ties)
     return as_matrix(edges, (search.m, search.n), dtype)

@@ -156,6 +156,14 @@ class NeighborSearch:
         return concat_edges(map_blocks(query, blocks, self.device, "neighbours"))
 
 
+def require_fewer(k: int, n: int) -> None:
+    if k >= n:
+        raise ValueError(
+            f"Expected n_neighbors < n_samples, but n_neighbors = {k} and n_samples = {n}. "
+            "Lower n_neighbors."
+        )
+
+
 def k_neighbors(search: NeighborSearch, k: int) -> Edges:
     """Each point's `k` nearest points besides itself."""
     edges = search.nearest(k + 1)

@@ -14,7 +14,7 @@ class Edges(NamedTuple):
     heads: np.ndarray
     lengths: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "Edges":
+    def where(self, chosen: np.ndarray | slice) -> "Edges":
         return Edges(*(field[chosen] for field in self))
 
 

@@ -7,10 +7,13 @@ from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._algorithms.pairwise.prepared import coarser
 from gpudr._kernels.csr import Graph
+from gpudr._runtime.devices.device import HOST
 
 
 class SparseGraphSearch(NeighborSearch):
     """In a sparse matrix whose stored entries are the only edges."""
+
+    device = HOST
 
     def __init__(self, matrix: Graph, k: int | None, own: bool) -> None:
         """Each row must have `k` edges. It is the points' `own` graph, or that of new points."""

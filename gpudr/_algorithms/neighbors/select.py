@@ -7,16 +7,20 @@ from gpudr._algorithms.neighbors.brute import BruteSearch, MatrixSearch, MetricS
 from gpudr._algorithms.neighbors.euclidean import ProductSearch
 from gpudr._algorithms.neighbors.kdtree import TreeSearch
 from gpudr._algorithms.neighbors.points import PointSearch
+from gpudr._algorithms.neighbors.precomputed import SparseGraphSearch
 from gpudr._algorithms.neighbors.projected import ProjectedSearch
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.points import (
     CrossDistances,
+    FittedPoints,
     PointDistances,
     PrecomputedCrossDistances,
 )
+from gpudr._algorithms.pairwise.precomputed import check_new_rows
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._kernels.jit.forms import select_form
-from gpudr._runtime.devices.device import HOST
+from gpudr._runtime.devices.device import HOST, Device
 from gpudr._tuning import neighbors as tuning
 
 _EXPONENT_RANGE = 600  # that a tree's powers may span, either way, within float64's 1023
@@ -57,6 +61,15 @@ def _allows_tree(points: PreparedPoints) -> bool:
     power = metric.order if metric.order < math.inf else 1
     span = max(points.size / points.unit, points.unit) if metric.degree else 1
     return power * math.log2(max(span, 1)) < _EXPONENT_RANGE
+
+
+def search_in(
+    given: DistanceInput, k: int | None, device: Device, points: FittedPoints | None = None
+) -> NeighborSearch:
+    """Among points, or a model's own copy of them; in a table; or in a graph with rows of `k`."""
+    if given.is_graph:
+        return SparseGraphSearch(check_new_rows(given.data, sparse=True).values, k, own=True)
+    return search_among(given.source(device, points=points))
 
 
 def search_among(source: DistanceSource) -> NeighborSearch:

@@ -80,6 +80,25 @@ class Ties:
         rank = np.arange(len(kept)) - np.searchsorted(group[kept], group[kept])
         return edges.where(kept[rank < k])
 
+    def rank_in_place(self, edges: Edges) -> None:
+        """Give the tied edges of a tail one length, and the order of their heads.
+
+        The ties can then be told without the points. All but those must be in order already.
+        """
+        tails, heads, lengths = edges
+        close = (tails[1:] == tails[:-1]) & (lengths[1:] <= self.window(lengths[:-1])[1])
+        places = np.flatnonzero(np.isin(tails, tails[1:][close], kind="table"))
+        edges = edges.where(places[_sort_within(tails[places], lengths[places])])
+        is_first = np.diff(edges.tails, prepend=-1, append=-1) != 0
+        # An edge joins a run if it ties with the run's first, so that near ties cannot add up.
+        runs = np.arange(len(places))
+        at = np.flatnonzero(is_first[:-1])
+        while len(at := at[~is_first[at + 1]] + 1):
+            tied = at[self.tied(edges.where(at), edges.where(runs[at - 1]))]
+            runs[tied] = runs[tied - 1]
+        heads[places] = edges.heads[_sort_within(runs, edges.heads)]
+        lengths[places] = edges.lengths[runs]
+
     def in_order(self, edges: Edges) -> Edges:
         """By rising length, and within a run of ties by their indices."""
         edges = edges.where(np.argsort(edges.lengths))
