@@ -1,15 +1,26 @@
-"""The scatter matrix of small integers, such as pixels, counts and ratings, on the host.
-
-In float32 it is twice as quick, and exact. By Cauchy and Schwarz, no partial sum exceeds the
-largest entry on the diagonal, so if float32 holds that integer, it has held them all.
-"""
+"""Sums of products over many rows, such as the scatter matrix, with few digits lost."""
 
 import numpy as np
 
-from gpudr._runtime.devices.device import Array, Device
+from gpudr._kernels.array_ops import longest_sum
+from gpudr._runtime.devices.device import Array, Device, dtype_of
 from gpudr._tuning import pca as tuning
 
 _EXACT = 2**24  # float32 holds every integer up to this
+
+
+def inner_products(A: Array, B: Array, device: Device) -> Array:
+    """A'B. Many rows are cut into runs, which one batched product takes, and float64 adds up."""
+    xp = device.xp
+    length = longest_sum(dtype_of(A), device)
+    n = A.shape[0]
+    if n <= length:
+        return A.T @ B
+    runs = (n - 1) // length
+    last = runs * length
+    left = xp.reshape(A[:last, :], (runs, length, A.shape[1]))
+    right = xp.reshape(B[:last, :], (runs, length, B.shape[1]))
+    return xp.sum(left.mT @ right, axis=0, dtype=xp.float64) + A[last:, :].T @ B[last:, :]
 
 
 def integer_shift(X: Array, device: Device) -> np.ndarray | None:
@@ -25,7 +36,11 @@ def integer_shift(X: Array, device: Device) -> np.ndarray | None:
 
 
 def integer_scatter(X: np.ndarray, shift: np.ndarray) -> list[np.ndarray] | None:
-    """Z'Z and the column sums of Z = X - shift; None unless they are exact."""
+    """Z'Z and the column sums of Z = X - shift, in float32; None unless that is exact.
+
+    It is twice as quick for pixels, counts and ratings. By Cauchy and Schwarz, no partial sum
+    exceeds the diagonal's largest entry, so if float32 holds that integer, it has held them all.
+    """
     Z = _as_float32_integers(X)
     if Z is None:
         return None

@@ -11,7 +11,7 @@ from gpudr._algorithms.eigen.lanczos import TooSlowError, block_lanczos
 from gpudr._algorithms.pca.result import Solver
 from gpudr._algorithms.pca.routes import square
 from gpudr._algorithms.pca.solvers import principal_axes
-from gpudr._kernels.scatter import integer_scatter, integer_shift
+from gpudr._kernels.scatter import inner_products, integer_scatter, integer_shift
 from gpudr._runtime.devices.device import HOST, device_of
 from gpudr._runtime.inputs.read import read
 from gpudr._tuning import pca as tuning
@@ -161,3 +161,26 @@ def test_small_integers_lose_no_digit(dtype, intruder):
     model = PCA(3, backend="numpy")
     assert_exact(model, X, model.fit_transform(X))
     assert_close(model.mean_, X.mean(axis=0), 1e-14)
+
+
+@pytest.mark.parametrize("n", [8, 9, 24, 30])
+def test_a_long_sum_is_cut_into_runs(xp, n, monkeypatch):
+    monkeypatch.setattr("gpudr._kernels.scatter.longest_sum", lambda *_: 8)
+    A, B = cloud(n, 3).astype("float32"), cloud(n, 2, seed=1).astype("float32")
+    device = device_of(xp(A))
+    with device.current():
+        assert_close(inner_products(xp(A), xp(B), device), A.T.astype(float) @ B, 1e-6)
+
+
+def test_tall_data_stays_on_the_gpu_and_more_rows_take_no_more_calls(gpu, counters):
+    counted = []
+    for n in (9000, 9000, 45_000):
+        X = (cloud(n, 6) + 3).astype("float32")
+        there = gpu(X)
+        model = PCA(2)
+        with counters.counting() as counts:
+            scores = model.fit_transform(there)
+        assert_exact(model, X, gpu.back(scores))
+        assert counts["bytes_to_host"] < X.nbytes / 20
+        counted.append((counts["launches"], counts["library_calls"], counts["syncs"]))
+    assert counted[1] == counted[2]

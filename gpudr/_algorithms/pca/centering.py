@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels import csr
-from gpudr._kernels.array_ops import c_contiguous, longest_sum, put_product
+from gpudr._kernels.array_ops import c_contiguous, put_product
+from gpudr._kernels.scatter import inner_products
 from gpudr._runtime.blocks import accumulate, map_blocks, slices
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import block_length, require_if_large
@@ -69,6 +70,10 @@ class ShiftedData:
             return self.device.asarray(product)
         return block @ V
 
+    def inner(self, A: Array, B: Array) -> Array:
+        """A'B, for a block A."""
+        return self.times(A.T, B) if sp.issparse(A) else inner_products(A, B, self.device)
+
     def sum_over(self, blocks: list[slice], terms: Callable[[slice], list[Array]]) -> list[Array]:
         """The float64 sums of the arrays that `terms` returns for each block."""
 
@@ -82,14 +87,11 @@ class ShiftedData:
         by_thread: list[list[Array]] = accumulate(add, blocks, list, self.device, "covariance")
         return [sum(totals[1:], totals[0]) for totals in zip(*by_thread, strict=True)]
 
-    def row_blocks(self, height: int, dtype: np.dtype) -> list[slice]:
-        return slices(self.n, min(height, longest_sum(dtype, self.device)))
-
     def sum_over_rows(
         self, terms: Callable[[Array], list[Array]], height: int, dtype: DTypeLike | None = None
     ) -> list[Array]:
         """The same, where `terms` takes a block of Z's rows."""
-        blocks = self.row_blocks(height, np.dtype(dtype or self.product_dtype))
+        blocks = slices(self.n, height)
         return self.sum_over(blocks, lambda rows: terms(self.block(rows, dtype=dtype)))
 
     @cached_property
@@ -108,7 +110,7 @@ class ShiftedData:
 
     def column_sums(self, block: Array) -> Array:
         # A product, since NumPy sums the columns of a narrow block slowly.
-        return self.times(block.T, self.device.full(block.shape[0], 1.0, dtype_of(block)))
+        return self.inner(block, self.device.full((block.shape[0], 1), 1.0, dtype_of(block)))[:, 0]
 
     def affine(self, V: Array, offset: Array) -> Array:
         """Z V + offset, in the data's dtype."""

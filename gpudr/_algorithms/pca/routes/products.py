@@ -56,7 +56,7 @@ def _dense_product(Z: ShiftedData, mean: Array, V: Array, dtype: np.dtype) -> Ar
 
     def terms(block: Array) -> list[Array]:
         scores = block @ V - offset
-        return [scores.T @ block, device.xp.sum(scores, axis=0)]
+        return [Z.inner(scores, block), Z.column_sums(scores)]
 
     W, sums = Z.sum_over_rows(terms, Z.height(tuning.PRODUCT_ROWS), dtype)
     return (W - sums[:, None] * mean).T

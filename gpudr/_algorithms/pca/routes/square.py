@@ -98,7 +98,7 @@ def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
 
     def gram(columns: slice) -> list[Array]:
         block = block_of(columns)
-        return [Z.times(block, block.T)]
+        return [Z.inner(block.T, block.T)]
 
     G = Z.sum_over(blocks, gram)[0]
     largest_row = float(xp.max(xp.linalg.diagonal(G)))
@@ -130,11 +130,11 @@ def _scatter(Z: ShiftedData) -> tuple[ShiftedData, list[Array]]:
         if shift is not None and (exact := integer_scatter(Z.X[rows, :], shift)):
             return exact
         B = Z.block(rows) if stays_sparse else Z.dense_rows(rows, Z.product_dtype)
-        return [Z.times(B.T, B), Z.column_sums(B)]
+        return [Z.inner(B, B), Z.column_sums(B)]
 
     least_rows = min(tuning.DEPTH_PER_COLUMN * Z.d, tuning.SCATTER_ROWS)
     height = Z.height(least_rows, as_dense=not stays_sparse)
-    return Z, Z.sum_over(Z.row_blocks(height, Z.product_dtype), terms)
+    return Z, Z.sum_over(slices(Z.n, height), terms)
 
 
 def _leading_eigenpairs(A: Array, k: int, device: Device) -> tuple[np.ndarray, Array]:
