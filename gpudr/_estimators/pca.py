@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Literal, Self, cast, get_args
@@ -10,13 +11,14 @@ from gpudr._algorithms.pca.model import PCAMap, PCAModel, transform_rows
 from gpudr._algorithms.pca.probabilistic import ProbabilisticPCA
 from gpudr._algorithms.pca.projection import project
 from gpudr._algorithms.pca.result import NComponents, PrincipalAxes, select_components
-from gpudr._algorithms.pca.solvers import pca_work, principal_axes, summarize
+from gpudr._algorithms.pca.solvers import pca_work, principal_axes, summarize, summary_axes
 from gpudr._algorithms.pca.summaries import Summary
 from gpudr._estimators.base import Estimator
 from gpudr._runtime.config import Backend
 from gpudr._runtime.dask.arrays import map_rows, reduce_rows
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.names import as_text, positions_in
 from gpudr._runtime.inputs.read import Data, Input, read, read_points
 from gpudr._runtime.parameters import (
     RandomState,
@@ -43,6 +45,11 @@ class PCA(Estimator[PCAModel]):
         A count; the share of variance to exceed, between 0 and 1; Minka's estimate; or all.
     whiten : bool, default=False
         Scale each score to variance 1. An axis with no variance scores 0.
+    scale : bool, default=False
+        Divide each column by its standard deviation (with n - 1, as R's ``prcomp`` does), which
+        gives the axes of the correlation matrix. A constant column stays zero, and sparse data
+        stays sparse. The components and variances are those of the scaled columns, whereas
+        `mean_`, `inverse_transform`, `score` and `get_covariance` are in the data's own units.
     copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer
         Checked as in scikit-learn, and otherwise ignored: the input is never changed, and
         the result is always converged.
@@ -58,6 +65,8 @@ class PCA(Estimator[PCAModel]):
     unexplained_variance_ratio_ : float
         1 minus the kept share of the variance.
     mean_ : array of shape (n_features,)
+    scale_ : array of shape (n_features,)
+        Only with `scale`: each column's divisor, which is 1 for a constant one.
     noise_variance_ : float
     n_components_, n_samples_ : int
     n_features_in_ : int
@@ -94,6 +103,7 @@ class PCA(Estimator[PCAModel]):
         *,
         copy: bool = True,
         whiten: bool = False,
+        scale: bool = False,
         svd_solver: SvdSolver = "auto",
         tol: float = 0.0,
         iterated_power: int | Literal["auto"] = "auto",
@@ -105,6 +115,7 @@ class PCA(Estimator[PCAModel]):
         self.n_components = n_components
         self.copy = copy
         self.whiten = whiten
+        self.scale = scale
         self.svd_solver = svd_solver
         self.tol = tol
         self.iterated_power = iterated_power
@@ -117,6 +128,7 @@ class PCA(Estimator[PCAModel]):
         """Also say how many axes they need, of data with this shape."""
         check_flag("copy", self.copy)
         check_flag("whiten", self.whiten)
+        check_flag("scale", self.scale)
         check_choice("svd_solver", self.svd_solver, get_args(SvdSolver))
         check_real("tol", self.tol)
         if self.iterated_power != "auto":
@@ -231,7 +243,7 @@ class PCA(Estimator[PCAModel]):
         Parameters
         ----------
         X : array of shape (n_samples, n_components)
-            Scores, as `transform` returns them.
+            Scores, as `transform` returns them. Columns named pca0, pca1... are read by name.
 
         Returns
         -------
@@ -245,6 +257,7 @@ class PCA(Estimator[PCAModel]):
                 f"X must have one column for each of {k} components; got shape {scores.shape}."
             )
         scores.check_finite()
+        scores = self._in_order_of_components(scores)
         pca = self._map()
         with self._job(scores, pca.inverse_work(scores)) as device:
             return scores.restore(pca.inverse_transform(scores, device))
@@ -310,7 +323,7 @@ class PCA(Estimator[PCAModel]):
         k = self._check_parameters(*data.shape)
         seed = seed_of(self.random_state)
         with self._job(data, pca_work(data), data.sparse) as device:
-            self._commit_axes(X, data, device, principal_axes(data, k, device, seed))
+            self._commit_axes(X, data, device, principal_axes(data, k, device, seed, self.scale))
             if not with_scores:
                 return None
             with np.errstate(over="ignore"):
@@ -319,7 +332,7 @@ class PCA(Estimator[PCAModel]):
 
     def _summarize(self, data: Input) -> Summary:
         self._check_parameters(np.inf, data.shape[1])
-        of_rows = partial(summarize, backend=self.backend)
+        of_rows = partial(summarize, backend=self.backend, standardize=self.scale)
         summary = reduce_rows(data, of_rows, incremental.merge) if data.lazy else of_rows(data)
         return cast(Summary, summary)  # None is only for an empty chunk
 
@@ -332,13 +345,15 @@ class PCA(Estimator[PCAModel]):
         **names: object,
     ) -> None:
         with self._job(data, incremental.axes_work(data.shape[1])) as device:
-            axes = incremental.axes_of(incremental.merge(earlier, summary) or summary, device)
+            whole = incremental.merge(earlier, summary) or summary
+            axes = summary_axes(whole, data.dtype, device, self.scale)
             self._commit_axes(X, data, device, axes, **names)
 
     def _commit_axes(
         self, X: Data, data: Input, device: Device, axes: PrincipalAxes, **names: object
     ) -> None:
         kept = select_components(axes, self.n_components, data.dtype)
+        scale = {"scale_": data.restore(axes.scale)} if self.scale else {}
         with np.errstate(over="ignore"):
             self._commit(
                 X,
@@ -354,13 +369,26 @@ class PCA(Estimator[PCAModel]):
                 mean_=data.restore(axes.mean(data.dtype)[0]),
                 n_components_=len(kept.singular),
                 n_samples_=axes.n,
+                **scale,
                 **names,
             )
+
+    def _in_order_of_components(self, scores: Input) -> Input:
+        """Columns with other names than those of `transform`, such as PC1, go by position."""
+        if scores.columns is None:
+            return scores
+        names = self.get_feature_names_out()
+        is_named = not set(names).isdisjoint(as_text(scores.columns))
+        order = positions_in(scores.columns, names, scores.name) if is_named else None
+        if order is None:
+            return scores
+        return replace(scores, values=scores.device.take(scores.values, order, axis=1))
 
     def _map(self) -> PCAMap:
         return PCAMap(
             self.components_,
             self.mean_,
+            HOST.asarray(self.scale_, np.float64) if hasattr(self, "scale_") else 1.0,
             self.singular_values_,
             self.n_samples_,
             float(self.noise_variance_),

@@ -274,3 +274,21 @@ def test_sparse_rows_stay_sparse_under_a_model_far_from_the_origin():
     tracemalloc.stop()
     assert peak < 8 * 1000 * 2000 / 10
     assert_close(scores, model.transform(X.toarray()), 1e-12)
+
+
+def test_scores_are_read_by_their_names():
+    X = cloud(30, 3)
+    model = PCA().set_output(transform="pandas").fit(X)
+    scores = model.transform(X)
+    assert_close(model.inverse_transform(scores[["pca2", "pca0", "pca1"]]), X, 1e-12)
+    assert_close(model.inverse_transform(scores.set_axis(["z", "y", "x"], axis=1)), X, 1e-12)
+    with pytest.raises(ValueError, match="no entry named 'pca0'"):
+        model.inverse_transform(scores.set_axis(["pca1", "pca2", "pca3"], axis=1))
+
+
+def test_scores_larger_than_the_memory_limit_are_not_refused():
+    """They are no larger than the data, which the caller holds."""
+    model = PCA(backend="numpy").fit(cloud(50, 10))
+    X = np.broadcast_to(model.mean_ + model.components_[0], (900_000, 10))
+    with gpudr.config_context(memory_limit="16MB"):
+        assert_close(model.transform(X)[::9000], np.eye(10)[[0] * 100], 1e-12)

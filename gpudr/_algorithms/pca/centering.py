@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from gpudr._algorithms.pca.summaries import Scale
 from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels import csr
 from gpudr._kernels.array_ops import c_contiguous, put_product
@@ -23,20 +24,31 @@ _NEAR_SUBNORMAL = 2.0**-80  # float32 data below this size has digits that are s
 
 
 class ShiftedData:
-    """Z = (X - shift) / unit. The shift is near enough to the mean for Z's products to be exact."""
+    """Z = (X - shift) / unit / scale. The shift is so near the mean that Z's products are exact.
+
+    The unit only keeps squares in range, and results are multiplied by it again. The scale stays.
+    """
 
     def __init__(
-        self, X: Array, shift: np.ndarray, unit: float, dtype: np.dtype, device: Device
+        self,
+        X: Array,
+        shift: np.ndarray,
+        unit: float,
+        dtype: np.dtype,
+        device: Device,
+        scale: Scale = 1.0,
     ) -> None:
         self.n, self.d = X.shape
         self.sparse = sp.issparse(X)
-        self.X = _shift_sparse(X, shift, unit) if self.sparse else X
+        self.X = _shift_sparse(X, shift, unit, scale) if self.sparse else X
         self.shift = shift
         self.unit = unit
+        self.scale = scale
         self.dtype = dtype
         self.product_dtype = FLOAT64 if self.sparse else dtype
         self.device = device
         self._device_shift = device.asarray(shift) if shift.any() and not self.sparse else None
+        self._device_scale = device.asarray(scale, dtype) if np.ndim(scale) else None
 
     def block(
         self, rows: slice, columns: slice = slice(None), dtype: DTypeLike | None = None
@@ -48,6 +60,8 @@ class ShiftedData:
         block = self.device.asarray(self.X[rows, columns], dtype or self.dtype)
         if self._device_shift is not None:
             block = block - self._device_shift[columns]
+        if self._device_scale is not None:
+            block = block / self._device_scale[columns]
         return in_units(block, self.unit)
 
     def dense_rows(self, rows: slice, dtype: DTypeLike) -> Array:
@@ -141,7 +155,6 @@ def shift_data(
 ) -> ShiftedData:
     """The shift comes from a sample of rows, and so does the unit, unless `from_all_rows`."""
     n, d = X.shape
-    fewest_rows, most_rows = tuning.SHIFT_SAMPLE_ROWS
     if sp.issparse(X):
         Z = ShiftedData(X, np.zeros(d, dtype), unit_for(max_abs(X.data, HOST)), dtype, device)
         sums, sums_of_squares = map(to_host, Z.column_moments)
@@ -149,12 +162,10 @@ def shift_data(
         far = sums * sums > (1 - FAR**-2) * n * sums_of_squares
         if not far.any():
             return Z
-        sample = X[:: max(1, n // most_rows)][:, far].toarray().astype(np.float64)
         shift = np.zeros(d, dtype)
-        shift[far] = _mean_and_deviation(sample)[0]
+        shift[far] = sampled_moments(X, far)[0]
         return ShiftedData(X, shift, Z.unit, dtype, device)
-    count = max(fewest_rows, min(most_rows, tuning.SAMPLE_ENTRIES // d))
-    mean, deviation = _mean_and_deviation(HOST.asarray(X[:: max(1, n // count), :], np.float64))
+    mean, deviation = sampled_moments(X)
     shift = mean.astype(dtype)
     extent = float(deviation.max())
     if from_all_rows or extent == 0:
@@ -177,13 +188,15 @@ def device_for(size: float, dtype: np.dtype, device: Device) -> Device:
     return HOST if dtype == np.float32 and 0 < size < _NEAR_SUBNORMAL else device
 
 
-def _shift_sparse(X: sp.csr_array, shift: np.ndarray, unit: float) -> sp.csr_array:
-    if X.dtype != np.float64 or shift.any() or unit != 1:
+def _shift_sparse(X: sp.csr_array, shift: np.ndarray, unit: float, scale: Scale) -> sp.csr_array:
+    if X.dtype != np.float64 or shift.any() or unit != 1 or np.ndim(scale):
         task = f"A shifted float64 copy of {X.nnz:,} entries"
         require_if_large(32 * X.nnz, HOST, task, "Pass fewer rows at a time")
     X = X.astype(np.float64, copy=False)
     if shift.any():
         X = X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None, :])
+    if isinstance(scale, np.ndarray):
+        X = sp.csr_array((X.data / scale[X.indices], X.indices, X.indptr), X.shape)
     return in_units(X, unit)
 
 
@@ -196,8 +209,17 @@ def _largest_distance(X: Array, shift: np.ndarray) -> float:
     )
 
 
-def _mean_and_deviation(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, exact for a constant column, and the mean absolute deviation."""
+def sampled_moments(
+    X: Array, columns: np.ndarray | slice = slice(None)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of some rows: the mean, exact for a constant column, and the mean absolute deviation."""
+    n, d = X.shape
+    fewest_rows, most_rows = tuning.SHIFT_SAMPLE_ROWS
+    if sp.issparse(X):
+        sample = X[:: max(1, n // most_rows)][:, columns].toarray().astype(np.float64)
+    else:
+        count = max(fewest_rows, min(most_rows, tuning.SAMPLE_ENTRIES // d))
+        sample = HOST.asarray(X[:: max(1, n // count), columns], np.float64)
     weights = np.full(len(sample), 1 / len(sample))
     differences = sample - sample[0]
     mean_difference = weights @ differences

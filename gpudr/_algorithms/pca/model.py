@@ -10,7 +10,7 @@ from gpudr._algorithms.pca.probabilistic import ProbabilisticPCA
 from gpudr._algorithms.pca.projection import Origin, origin_of, project
 from gpudr._algorithms.pca.result import Components, PrincipalAxes
 from gpudr._algorithms.pca.solvers import pca_work
-from gpudr._algorithms.pca.summaries import Resumable
+from gpudr._algorithms.pca.summaries import Resumable, Scale
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
@@ -41,7 +41,7 @@ class PCAModel:
         graded = None
         if axes.tail is not None:
             graded = GradedAxes(origin_of(axes, dtype), to_host(kept.vectors), kept.std)
-        return cls(axes.mean(dtype)[1], axes.column_std, axes.summary, graded)
+        return cls(axes.mean(dtype)[1], axes.column_std * axes.scale, axes.summary, graded)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class PCAMap:
 
     components: Array
     mean: Array
+    scale: Scale
     singular_values: Array
     n_samples: int
     noise_variance: float
@@ -57,7 +58,7 @@ class PCAMap:
     model: PCAModel
 
     def linear_map(self) -> tuple[Origin, np.ndarray]:
-        """The scores are (X - origin) W."""
+        """The scores are ((X - origin) / scale) W."""
         W = self._axes()
         if self.whiten:
             std = self._std()
@@ -70,7 +71,7 @@ class PCAMap:
 
     def inverse_transform(self, scores: Input, device: Device) -> Array:
         n, k = scores.shape
-        W = HOST.asarray(self.components, np.float64)
+        W = HOST.asarray(self.components, np.float64) * self.scale
         if self.whiten:
             W = W * self._std()[:, None]
         device = device_for(smallest_positive(self.model.column_std), scores.dtype, device)
@@ -90,8 +91,10 @@ class PCAMap:
 
     def _origin(self) -> Origin:
         if self.model.graded:
-            return self.model.graded.origin
-        return Origin(HOST.asarray(self.mean), self.model.mean_error, self.model.column_std)
+            return self.model.graded.origin._replace(scale=self.scale)
+        return Origin(
+            HOST.asarray(self.mean), self.model.mean_error, self.model.column_std, scale=self.scale
+        )
 
     def _axes(self) -> np.ndarray:
         if self.model.graded:

@@ -8,6 +8,7 @@ import numpy as np
 from gpudr._algorithms.pca.centering import ShiftedData
 from gpudr._algorithms.pca.graded import without_rounding
 from gpudr._algorithms.pca.projection import Origin
+from gpudr._algorithms.pca.summaries import Scale
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.inputs.read import Input
@@ -22,7 +23,10 @@ _SHARE_OFF_SUBSPACE = 1e-12
 
 @dataclass(frozen=True)
 class ProbabilisticPCA:
-    """A variance of zero confines it to a subspace, on which precision and density are taken."""
+    """A variance of zero confines it to a subspace, on which precision and density are taken.
+
+    The axes and variances are those of the scaled columns; all results are in the data's units.
+    """
 
     origin: Origin
     axes: Array  # (d, k), float64
@@ -31,10 +35,11 @@ class ProbabilisticPCA:
     device: Device
 
     def covariance(self) -> Array:
-        return self._matrix(self.std**2, self.noise_variance)
+        return self._matrix(self.std**2, self.noise_variance, self.origin.scale)
 
     def precision(self) -> Array:
-        return self._matrix(_inverse(self.std) ** 2, float(_inverse(np.array(self.noise_variance))))
+        elsewhere = float(_inverse(np.array(self.noise_variance)))
+        return self._matrix(_inverse(self.std) ** 2, elsewhere, 1 / self.origin.scale)
 
     def log_density(self, data: Input) -> Array:
         device = self.device
@@ -43,14 +48,15 @@ class ProbabilisticPCA:
         origin = self.origin
         noise = self.noise_variance
         shift = np.zeros_like(origin.mean) if data.sparse else origin.mean
-        shifted_mean = device.asarray((origin.mean - shift) + origin.mean_error)
-        Z = ShiftedData(data.values, shift, 1.0, data.dtype, device)
+        shifted_mean = device.asarray(((origin.mean - shift) + origin.mean_error) / origin.scale)
+        Z = ShiftedData(data.values, shift, 1.0, data.dtype, device, origin.scale)
         all_std = np.r_[self.std, np.full(d - k, math.sqrt(noise))]
         constant = 2 * float(np.log(math.sqrt(2 * math.pi) * all_std[all_std > 0]).sum())
+        constant += 2 * float(np.log(origin.scale).sum())
         inverse_std = device.asarray(_inverse(self.std))
         is_null = device.asarray(self.std == 0, np.float64)
         slack = _ROUNDINGS_OFF_SUBSPACE * float(np.finfo(Z.dtype).eps)
-        slack *= math.hypot(*all_std, *shift)
+        slack *= math.hypot(*all_std, *(shift / origin.scale))
 
         def block(rows: slice) -> Array:
             X = Z.dense_rows(rows, np.float64) - shifted_mean
@@ -78,13 +84,15 @@ class ProbabilisticPCA:
         scores = without_rounding(scores, xp.abs(X) @ xp.abs(self.axes))
         return scores, without_rounding(X - scores @ self.axes.T, xp.abs(X))
 
-    def _matrix(self, along_axes: np.ndarray, elsewhere: float) -> Array:
-        """The symmetric matrix with these eigenvalues."""
+    def _matrix(self, along_axes: np.ndarray, elsewhere: float, factors: Scale) -> Array:
+        """The symmetric matrix with these eigenvalues, its rows and columns times `factors`."""
         d, k = self.axes.shape
         require(24 * d * d, self.device, f"A matrix of {d:,} features", "Use score_samples")
         elsewhere = elsewhere if k < d else 0.0
         scaled_axes = self.axes * self.device.asarray(along_axes - elsewhere)
-        return scaled_axes @ self.axes.T + elsewhere * self.device.eye(d)
+        matrix = scaled_axes @ self.axes.T + elsewhere * self.device.eye(d)
+        factors = self.device.asarray(np.full(d, factors))
+        return matrix * factors * factors[:, None]
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

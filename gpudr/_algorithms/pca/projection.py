@@ -8,30 +8,37 @@ import numpy as np
 from gpudr._algorithms.pca.centering import FAR, FLOAT64, ShiftedData, device_for, drop_small_shift
 from gpudr._algorithms.pca.graded import smallest_positive, without_rounding
 from gpudr._algorithms.pca.result import PrincipalAxes
+from gpudr._algorithms.pca.summaries import Scale
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.inputs.read import Input
 
 
 class Origin(NamedTuple):
-    """Where the axes meet: at ``mean + mean_error + sum(tail)``. Only huge values have a `tail`."""
+    """Where the axes meet: at ``mean + mean_error + scale * sum(tail)``.
+
+    Only huge values have a `tail`. The axes are those of the columns divided by `scale`.
+    """
 
     mean: np.ndarray
     mean_error: np.ndarray
     column_std: np.ndarray  # about that of the ordinary values
     tail: np.ndarray | None = None
+    scale: Scale = 1.0
 
 
 def origin_of(axes: PrincipalAxes, dtype: np.dtype) -> Origin:
-    if axes.tail is not None:
-        return Origin(axes.shift, axes.shifted_mean, axes.column_std, axes.tail)
-    return Origin(*axes.mean(dtype), axes.column_std)
+    if axes.tail is None:
+        mean, mean_error = axes.mean(dtype)
+    else:
+        mean, mean_error = axes.shift, axes.shifted_mean * axes.scale
+    return Origin(mean, mean_error, axes.column_std * axes.scale, axes.tail, axes.scale)
 
 
 def project(
     data: Input, origin: Origin, W: np.ndarray, device: Device, checked: bool = False
 ) -> Array:
-    """(X - origin) W.
+    """((X - origin) / scale) W.
 
     Unless the data is `checked`, NaN and infinity are sought in the result, which is smaller.
     """
@@ -42,9 +49,11 @@ def project(
     shift = drop_small_shift(origin.mean.astype(dtype), FAR * origin.column_std, data.sparse)
     if data.sparse and shift.any():  # a shift would fill a column, and zeros have no digits to lose
         shift *= np.bincount(X.indices, minlength=len(shift)) > X.shape[0] / 2
-    offset = (np.subtract(shift, origin.mean, dtype=np.float64) - origin.mean_error) @ W
+    offset = (
+        (np.subtract(shift, origin.mean, dtype=np.float64) - origin.mean_error) / origin.scale @ W
+    )
     with np.errstate(all="ignore"):
-        Z = ShiftedData(X, shift, 1.0, dtype, device)
+        Z = ShiftedData(X, shift, 1.0, dtype, device, origin.scale)
         if origin.tail is None:
             scores = Z.affine(W, offset)
         else:

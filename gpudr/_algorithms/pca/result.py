@@ -11,7 +11,7 @@ from scipy.linalg import norm
 
 from gpudr._algorithms.eigen.signs import orient_axes
 from gpudr._algorithms.pca.minka import most_likely_rank
-from gpudr._algorithms.pca.summaries import Resumable
+from gpudr._algorithms.pca.summaries import Resumable, Scale
 from gpudr._runtime.devices.device import Array, device_of, to_host
 
 EPS = float(np.finfo(np.float64).eps)
@@ -35,8 +35,9 @@ class Solver(Enum):
 
 @dataclass(frozen=True)
 class PrincipalAxes:
-    """The mean is ``shift + shifted_mean``, plus the rows of `tail`: the terms of any huge values.
+    """Of (X - shift) / scale, whose mean is `shifted_mean` plus the rows of `tail`.
 
+    Those are the terms of any huge values. Only the `summary` is of X itself.
     Sizes are kept as norms, since one range of floats cannot hold the squares of such data.
     """
 
@@ -50,6 +51,7 @@ class PrincipalAxes:
     summary: Resumable | None  # from which more rows can follow
     residual_norm: float = 0.0  # of the data outside these axes
     tail: np.ndarray | None = None
+    scale: Scale = 1.0
 
     @property
     def total(self) -> float:
@@ -61,6 +63,7 @@ class PrincipalAxes:
         offset = self.shifted_mean
         if self.tail is not None:
             offset = offset + self.tail.sum(axis=0)
+        offset = offset * self.scale
         mean = (self.shift + offset).astype(dtype, copy=False)
         return mean, np.subtract(self.shift, mean, dtype=np.float64) + offset
 
@@ -79,7 +82,7 @@ class PrincipalAxes:
         """An axis is null if the rounding of its own columns could account for it."""
         eps = float(np.finfo(dtype).eps)
         root_n = math.sqrt(self.n)
-        mean = (self.shift + self.shifted_mean) * (self.column_std > 0)
+        mean = (self.shift / self.scale + self.shifted_mean) * (self.column_std > 0)
         by_column = root_n * np.hypot(_DATA_ROUNDINGS * eps * self.column_std, eps / 2 * mean)
         own = _OWN_ROUNDINGS * EPS * root_n * np.hypot(self.column_std, self.shifted_mean)
         # Our own rounding reaches every axis, unless the huge values were kept apart.

@@ -22,6 +22,7 @@ from gpudr._algorithms.pca.routes.products import solve_by_products
 from gpudr._algorithms.pca.routes.select import Problem, bytes_needed, select_solver
 from gpudr._algorithms.pca.routes.square import solve_covariance, solve_gram
 from gpudr._algorithms.pca.routes.svd import solve_svd
+from gpudr._algorithms.pca.standardize import standardize_data, standardized_axes
 from gpudr._algorithms.pca.summaries import Summary
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Device
@@ -48,22 +49,37 @@ def pca_work(data: Input, k: int | None = None) -> float:
     return n * d * (tuning.WORK_PER_ENTRY + products / tuning.BLAS_SPEEDUP)
 
 
-def principal_axes(data: Input, k: int, device: Device, seed: Seed) -> PrincipalAxes:
+def principal_axes(
+    data: Input, k: int, device: Device, seed: Seed, standardize: bool = False
+) -> PrincipalAxes:
     """At least the `k` leading axes. The sums that it takes anyway show bad values."""
     with np.errstate(all="ignore"):
         for from_all_rows in (False, True):
             try:
-                axes = _solve(shift_data(data.values, data.dtype, device, from_all_rows), k, seed)
+                if standardize:
+                    Z = standardize_data(data.values, data.dtype, device)
+                else:
+                    Z = shift_data(data.values, data.dtype, device, from_all_rows)
+                axes = _solve(Z, k, seed)
             except OutOfRangeError:
                 data.check_finite()
             else:
                 return _guard_against_huge_values(axes, data, k, device, seed)
-        return incremental.axes_of(incremental.summarize_rows(data), device)
+        return summary_axes(incremental.summarize_rows(data), data.dtype, device, standardize)
+
+
+def summary_axes(
+    summary: Summary, dtype: np.dtype, device: Device, standardize: bool
+) -> PrincipalAxes:
+    """All axes of the rows that were summarized."""
+    if standardize:
+        return standardized_axes(summary, dtype, device)
+    return incremental.axes_of(summary, device)
 
 
 @public_call
-def summarize(data: Input, backend: Backend | None) -> Summary | None:
-    """A batch of rows, or a chunk of a Dask array."""
+def summarize(data: Input, backend: Backend | None, standardize: bool) -> Summary | None:
+    """A batch of rows, or a chunk of a Dask array. With `standardize`, no column is negligible."""
     n, d = data.shape
     if n == 0:
         return None
@@ -71,7 +87,7 @@ def summarize(data: Input, backend: Backend | None) -> Summary | None:
         backend, data.device, pca_work(data), host_bound=data.sparse, dtype=data.dtype
     ) as device:
         if n > tuning.ROWS_PER_COLUMN * d:
-            summary = principal_axes(data, d, device, 0).summary
+            summary = principal_axes(data, d, device, 0, standardize).summary
             if summary:
                 return incremental.as_summary(summary)
         data.check_finite()
@@ -124,18 +140,19 @@ def _guard_against_huge_values(
         )
     ):
         return axes
-    sizes = graded.sampled_sizes(data.values)
+    sizes = graded.sampled_sizes(data.values) / axes.scale
     if not graded.is_graded(axes.column_std, sizes):
         return axes
     longest_jacobi_side = max(tuning.JACOBI_SIDE, tuning.JACOBI_SIDE_PER_AXIS * k)
     if min(data.shape) > longest_jacobi_side or axes.summary is None:
-        if eliminated := solve_by_elimination(data, k, sizes, seed):
+        if eliminated := solve_by_elimination(data, k, axes.scale, sizes, seed):
             return eliminated
         resolved = max(_RESOLVED, _ROUNDINGS * float(np.finfo(data.dtype).eps))
         if weakest > resolved * largest:
             return axes
     try:
-        return incremental.axes_of(incremental.summarize_rows(data), device)
+        summary = incremental.summarize_rows(data)
+        return summary_axes(summary, data.dtype, device, standardize=np.ndim(axes.scale) > 0)
     except MemoryError as error:
         raise MemoryError(
             f"{data.name} has huge values, as in column {axes.column_std.argmax()}, and "

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+Scale = np.ndarray | float  # a divisor for each column, or one for all
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -31,13 +33,13 @@ class FactorSummary:
 
 @dataclass(frozen=True)
 class ScatterSummary:
-    """The mean is ``shift + rest``, and ``scatter * unit**2`` is the scatter matrix about it."""
+    """The mean is ``shift + rest``, and `scatter` is the scatter matrix about it, in `unit`."""
 
     n: int
     shift: np.ndarray
     rest: np.ndarray
     scatter: np.ndarray
-    unit: float
+    unit: Scale
 
 
 Resumable = Summary | FactorSummary | ScatterSummary

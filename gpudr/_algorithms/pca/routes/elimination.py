@@ -11,7 +11,7 @@ from gpudr._algorithms.pca.centering import FLOAT64, ShiftedData
 from gpudr._algorithms.pca.result import PrincipalAxes, Solver
 from gpudr._algorithms.pca.routes.products import deflated_eigenpairs
 from gpudr._algorithms.pca.routes.select import Problem, bytes_needed, dense_width
-from gpudr._algorithms.pca.summaries import Summary
+from gpudr._algorithms.pca.summaries import Scale, Summary
 from gpudr._algorithms.units import max_abs, unit_for
 from gpudr._runtime.devices.device import HOST, to_host
 from gpudr._runtime.inputs.read import Input
@@ -23,7 +23,7 @@ _ALWAYS_ALLOWED = 1 << 26  # bytes: a small limit is meant to shrink blocks, not
 
 
 def solve_by_elimination(
-    data: Input, k: int, sizes: np.ndarray, seed: Seed
+    data: Input, k: int, scale: Scale, sizes: np.ndarray, seed: Seed
 ) -> PrincipalAxes | None:
     """None without a gap below the huge values, or without room. `sizes` are the ordinary ones.
 
@@ -39,7 +39,7 @@ def solve_by_elimination(
     X = sp.csr_array(data.values if data.sparse else to_host(data.values), dtype=np.float64)
     incremental.check_range(data, X)
     shift = graded.nearest_to_zero(X)
-    X = ShiftedData(X, shift, 1.0, FLOAT64, HOST).X
+    X = ShiftedData(X, shift, 1.0, FLOAT64, HOST, scale).X
     vectors = k + tuning.SPARE_VECTORS
     split = graded.split_by_elimination(X, vectors, graded.ordinary_norm(sizes, n))
     if split is None:
@@ -74,4 +74,6 @@ def solve_by_elimination(
     axes = incremental.axes_of(Summary(n, shift, rows, sizes), HOST, k)
     unexplained = float((R * R).sum() - (QtR * QtR).sum() - (factor * factor).sum())
     residual_norm = unit * math.sqrt(max(unexplained, 0))
-    return replace(axes, solver=Solver.ELIMINATION, summary=None, residual_norm=residual_norm)
+    return replace(
+        axes, solver=Solver.ELIMINATION, summary=None, residual_norm=residual_norm, scale=scale
+    )

@@ -59,15 +59,28 @@ class ColumnMoments:
         summary: Resumable | None = None
         residual_norm = 0.0
         if len(eigenvalues) >= min(Z.n, Z.d):
-            summary = FactorSummary(Z.n, Z.shift, mean, (to_host(vectors) * singular).T)
+            # A constant column must not inherit the others' rounding.
+            factor = (to_host(vectors) * singular).T * (Z.scale * (self.squares > 0))
+            summary = FactorSummary(Z.n, Z.shift, mean * Z.scale, factor)
         else:
             if unexplained is None:
                 unexplained = self._unexplained(eigenvalues, vectors)
             residual_norm = math.sqrt(max(unexplained, 0)) * Z.unit
             if scatter is not None:
-                summary = ScatterSummary(Z.n, Z.shift, mean, to_host(scatter), Z.unit)
+                summary = ScatterSummary(
+                    Z.n, Z.shift, mean * Z.scale, to_host(scatter), Z.unit * Z.scale
+                )
         return PrincipalAxes(
-            solver, Z.n, Z.shift, mean, column_std, singular, vectors, summary, residual_norm
+            solver,
+            Z.n,
+            Z.shift,
+            mean,
+            column_std,
+            singular,
+            vectors,
+            summary,
+            residual_norm,
+            scale=Z.scale,
         )
 
     def _unexplained(self, eigenvalues: np.ndarray, V: Array) -> float:

@@ -121,7 +121,8 @@ def _stays_sparse(Z: ShiftedData) -> bool:
 
 def _scatter(Z: ShiftedData) -> tuple[ShiftedData, list[Array]]:
     """Z, perhaps with another shift; and Z'Z with Z's column sums."""
-    shift = integer_shift(Z.X, Z.device) if Z.dtype == np.float64 and Z.unit == 1 else None
+    is_plain = Z.dtype == np.float64 and Z.unit == 1 and not np.ndim(Z.scale)
+    shift = integer_shift(Z.X, Z.device) if is_plain else None
     if shift is not None:
         Z = ShiftedData(Z.X, shift, Z.unit, Z.dtype, Z.device)
     stays_sparse = _stays_sparse(Z)
