@@ -24,8 +24,9 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
 
     Parameters
     ----------
-    n_components : int, default=2
+    n_components : int or None, default=2
         The number of dimensions of the map. An axis whose eigenvalue is not positive is zero.
+        None keeps every positive axis, at a cost of n³ unless the points are Euclidean.
     metric : str or callable, default="euclidean"
         See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
         condensed vector, or a labelled table or list of pairs.
@@ -74,7 +75,7 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
 
     def __init__(
         self,
-        n_components: int = 2,
+        n_components: int | None = 2,
         *,
         metric: MetricName = "euclidean",
         metric_params: MetricParams | None = None,
@@ -105,18 +106,21 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
         self
         """
         k = self.n_components
-        check_integer("n_components", k)
+        check_integer("n_components", k, optional=True)
         check_choice("correction", self.correction, (None, *get_args(Correction)))
         given = read_distance_input(X, self.metric, self.metric_params)
         data = given.data
         rng = generator(self.random_state)
-        n_landmarks = landmark_count(self.n_landmarks, given.n, k)
+        if k is None and self.n_landmarks is not None:
+            raise ValueError("With n_landmarks, n_components must be a number; got None.")
+        n_landmarks = landmark_count(self.n_landmarks, given.n, k or 1)
         model: EuclideanModel | ClassicalModel
         is_euclidean = given.metric == Metric("euclidean")
         work = given.work(tuning.CLASSICAL_WORK, n_landmarks)
         with self._job(data, pca_work(data) if is_euclidean else work, given.host_bound) as device:
             if is_euclidean:
-                model, Y, eigenvalues, ratios = fit_euclidean(given, k, device, rng)
+                points = given.own_points()
+                model, Y, eigenvalues, ratios = fit_euclidean(data, points, k, device, rng)
                 constant = 0.0
             else:
                 model, scaling = fit_classical(given, k, n_landmarks, self.correction, rng, device)

@@ -31,7 +31,6 @@ M = TypeVar("M", bound=EuclideanModel | ClassicalModel | StressModel | IsomapMod
 
 class ProximityEstimator(Estimator[M]):
     metric: MetricName
-    n_components: int
     embedding_: Array
     _embedding: np.ndarray  # the model's own copy, in float64: `embedding_` is handed out
     _table: Input | None = None  # the caller's precomputed matrix

@@ -143,3 +143,26 @@ def test_cailliez_when_every_shift_has_the_same_eigenvectors(chords):
     for share, euclidean in ((1, True), (1 - 1e-6, False)):
         values = spectrum(D + share * c * (1 - np.eye(300)))
         assert (values[-1] > -1e-12 * values[0]) == euclidean
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine", "precomputed"])
+def test_all_positive_axes(xp, metric, dtype):
+    X = cloud(30, 4).astype(dtype)
+    X = np.c_[X, X[:, 0]]  # which adds no Euclidean axis
+    D = table(X, metric.replace("precomputed", "euclidean"))
+    values = spectrum(D)
+    values = values[values > 1e-10 * values[0]]
+    given = xp(D if metric == "precomputed" else X, dtype)
+    model = gpudr.ClassicalMDS(None, metric=metric).fit(given)
+    np.testing.assert_allclose(xp.back(model.eigenvalues_), values, 1e-4)
+    assert_close(xp.back(model.transform(given)), xp.back(model.embedding_), 1e-3)
+    assert model.goodness_of_fit()[1] == pytest.approx(1)
+
+
+def test_all_axes_of_corrected_distances_give_them_back():
+    D = table(cloud(30), "cityblock")
+    model = gpudr.ClassicalMDS(None, metric="precomputed", correction="cailliez").fit(D)
+    assert_close(table(model.embedding_), D + model.additive_constant_ * (D > 0))
+    with pytest.raises(ValueError, match="n_components must be a number"):
+        gpudr.ClassicalMDS(None, n_landmarks=9).fit(cloud())

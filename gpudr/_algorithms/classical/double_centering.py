@@ -14,7 +14,13 @@ from gpudr._algorithms.eigen.block_krylov import (
     grow_until_settled,
     orthonormal_rows,
 )
-from gpudr._algorithms.eigen.dense import DENSE_BYTES, Eigenpairs, dense_eigenpairs, prefers_dense
+from gpudr._algorithms.eigen.dense import (
+    DENSE_BYTES,
+    Eigenpairs,
+    dense_eigenpairs,
+    eigenvalue_noise,
+    prefers_dense,
+)
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import in_units, unit_for
@@ -24,7 +30,7 @@ from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.memory import fits, require, require_if_large
 from gpudr._tuning import eigen as tuning
 
-_USE_LESS = "Use fewer components, fewer points or n_landmarks"
+_USE_LESS = "Use fewer components, fewer points or, if the method has them, n_landmarks"
 _FLOAT32_RESOLVES = 1e-3  # of the largest eigenvalue
 _FEW_DIGITS = 1e3  # times its noise, under which an eigenvalue is found again in float64
 _START_BYTES = 32  # for each entry of the sampled columns, with room for their temporaries
@@ -50,8 +56,11 @@ class Squares:
     def parameter(self) -> float:
         return self.shift
 
+    def scaled(self, distances: Array) -> Array:
+        return in_units(distances, self.unit)
+
     def without_constant(self, distances: Array) -> Array:
-        return squared.function(in_units(distances, self.unit), self.shift)
+        return self.function.function(self.scaled(distances), self.shift)
 
 
 def plain_squares(source: DistanceSource) -> Squares:
@@ -210,16 +219,18 @@ class DoubleCentered:
         source = self.source
         device = self.device
         n = source.n
+        # Rounding is relative to the squares themselves, which may be far larger than B.
+        scale = math.sqrt(n) * (source.extent / self.squares.unit) ** 2 / 4
         if prefers_dense(n, k, device):
             B, row_means = self.matrix()
-            return Solution(dense_eigenpairs(B, source.dtype, device, k), row_means)
+            pairs = dense_eigenpairs(B, source.dtype, device, k)
+            noise = max(pairs.noise, eigenvalue_noise(scale, source.dtype))
+            return Solution(replace(pairs, noise=noise), row_means)
         plan = plan_krylov(n, k, source.worth_caching, device)
         if k > tuning.SPARE_VECTORS:
             job = f"Finding {k:,} axes of {n:,} points"
             require_if_large(bytes_needed(n, plan.block), device, job, _USE_LESS)
         space, row_means = self._first_pass(k, plan, guess, rng)
-        # Rounding is relative to the squares themselves, which may be far larger than B.
-        scale = math.sqrt(n) * (source.extent / self.squares.unit) ** 2 / 4
         pairs = grow_until_settled(
             space,
             self,
@@ -242,15 +253,17 @@ class DoubleCentered:
         tolerance: float = 0.0,
     ) -> Iterator[tuple["DoubleCentered", Solution]]:
         """`solve`, again in float64 if need be. Yields the operator that served, too."""
-        solution = self.solve(k, rng, only_positive=only_positive, tolerance=tolerance)
-        if not needs_float64(self.source, solution.pairs.values[:k], solution.pairs.noise):
-            yield self, solution
-            return
+        source = self.source
+        if k < source.n or source.dtype == np.float64:  # the whole spectrum passes through zero
+            solution = self.solve(k, rng, only_positive=only_positive, tolerance=tolerance)
+            if not needs_float64(source, solution.pairs.values[:k], solution.pairs.noise):
+                yield self, solution
+                return
         with self.passes.in_float64() as passes:
-            B = replace(self, passes=passes, rounded_to=self.source.dtype)
+            B = replace(self, passes=passes, rounded_to=source.dtype)
             yield B, B.solve(k, rng, only_positive=only_positive, tolerance=tolerance)
 
 
 def _multiply(squares: Squares, panel: Array, rows: slice, out: Array, V: Array) -> None:
     distances = panel[0, ...] if panel.ndim == 3 else panel  # without a layer of weights
-    multiply_panel(in_units(distances, squares.unit), rows, V, out, squares, device_of(out))
+    multiply_panel(squares.scaled(distances), rows, V, out, squares, device_of(out))

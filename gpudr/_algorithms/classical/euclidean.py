@@ -6,7 +6,6 @@ import numpy as np
 
 from gpudr._algorithms.classical.scaling import orient_scores
 from gpudr._algorithms.eigen.ties import count_with_ties
-from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pca.projection import Origin, origin_of, project
 from gpudr._algorithms.pca.solvers import pca_work, principal_axes
@@ -34,11 +33,14 @@ class EuclideanModel:
 
 
 def fit_euclidean(
-    dissimilarities: DistanceInput, k: int, device: Device, seed: Seed
+    data: Input, points: FittedPoints | None, n_components: int | None, device: Device, seed: Seed
 ) -> tuple[EuclideanModel, Array, np.ndarray, np.ndarray]:
-    """The model, the embedding, its eigenvalues, and their shares of the trace."""
-    data = dissimilarities.data
+    """The model, which keeps `points`, the embedding, its eigenvalues, and their shares.
+
+    Without `n_components`, it has every axis that is not null.
+    """
     n = data.shape[0]
+    k = n_components or min(data.shape)
     job = f"{k:,} axes of {n:,} points"
     require_if_large(_BYTES_PER_SCORE * n * k, device, job, "Ask for fewer components")
     n_axes = min(k, *data.shape)
@@ -46,7 +48,9 @@ def fit_euclidean(
     relative = axes.singular[: n_axes + _MAX_TIES] / (axes.singular[0] or 1.0)
     n_scored = count_with_ties(relative**2, n_axes)
     singular, V = axes.cleaned(n_scored, data.dtype)
-    V = to_host(V)
+    if n_components is None:
+        k = n_axes = n_scored = max(1, int(np.count_nonzero(singular)))
+    V = to_host(V[:, :n_scored])
     origin = origin_of(axes, data.dtype)
     scores = project(data, origin, V, device, checked=True)
     Y, rotation = orient_scores(scores, singular[:n_scored], k, data.dtype, device_of(scores))
@@ -57,5 +61,5 @@ def fit_euclidean(
         eigenvalues = np.square(singular).astype(data.dtype)
     explained = float(ratios.sum()) if ratios.any() else 1.0
     W = V @ to_host(rotation)
-    model = EuclideanModel(dissimilarities.own_points(), origin, W, (explained, explained))
+    model = EuclideanModel(points, origin, W, (explained, explained))
     return model, Y, eigenvalues, ratios

@@ -1,6 +1,6 @@
 """Classical MDS of any distances, and what a model keeps of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,16 +25,23 @@ _ABSOLUTE_CHANGE = 1e-6
 
 def fit_classical(
     dissimilarities: DistanceInput,
-    n_components: int,
+    n_components: int | None,
     n_landmarks: int | None,
     correction: Correction | None,
     rng: np.random.Generator,
     device: Device,
 ) -> tuple["ClassicalModel", Scaling]:
+    """Without `n_components`, every axis whose eigenvalue is positive."""
     points = dissimilarities.own_points()
     source = dissimilarities.source(device, points=points)
-    scaling, landmarks = scale_distances(source, n_components, n_landmarks, correction, rng)
+    k = n_components or source.n
+    scaling, landmarks = scale_distances(source, k, n_landmarks, correction, rng)
+    if n_components is None:
+        scaling = replace(scaling, n_nonpositive=0)  # none of those was asked for
     scaling = explain_lost_axes(scaling, source, dissimilarities.points)
+    if n_components is None:
+        k = max(1, int(np.sum(scaling.shares > 0)))
+        scaling = scaling.leading(k, k)
     spectrum = scaling.spectrum
     model = ClassicalModel(
         points,
@@ -42,7 +49,7 @@ def fit_classical(
         scaling.gower.on(HOST),
         landmarks.index if landmarks else None,
         scaling.shares,
-        None if spectrum is None else goodness_of_fit(spectrum, n_components),
+        None if spectrum is None else goodness_of_fit(spectrum, k),
     )
     return model, scaling
 

@@ -1,7 +1,5 @@
 """Why classical scaling gave fewer axes than were asked for, unless the data has no more."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpudr._algorithms.classical.scaling import Scaling, relative_eigenvalues
@@ -30,15 +28,7 @@ def explain_lost_axes(scaling: Scaling, source: DistanceSource, points: Input | 
             f"{cause}. Squared distances cannot hold both scales, so only {kept} of the {k} axes "
             "were found, and the others are zero. Correct, rescale or remove it."
         )
-        keep = source.device.asarray(~weak, np.float64)
-        gower = scaling.gower
-        return replace(
-            scaling,
-            embedding=scaling.embedding * keep,
-            eigenvalues=np.where(weak, 0.0, scaling.eigenvalues),
-            shares=np.where(weak, 0.0, scaling.shares),
-            gower=replace(gower, weights=gower.weights * keep, offset=gower.offset * keep),
-        )
+        return scaling.leading(kept, k)
     if scaling.n_nonpositive:
         warn(
             f"The distances are not Euclidean, and only {k - scaling.n_nonpositive} of the {k} "

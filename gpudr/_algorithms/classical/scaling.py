@@ -1,6 +1,6 @@
 """Classical scaling: coordinates from the top eigenpairs of B = -J D² J / 2, where J centres."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import array_api_extra as xpx
 import numpy as np
@@ -35,6 +35,18 @@ class Scaling:
     n_nonpositive: int  # zero axes that are so because the distances are not Euclidean
     spectrum: np.ndarray | None = None  # every eigenvalue, if they came free
 
+    def leading(self, count: int, k: int) -> "Scaling":
+        """The first `count` axes, and zero axes up to `k`."""
+        gower = self.gower
+        weights = pad_axes(gower.weights[:, :count], k)
+        return replace(
+            self,
+            embedding=pad_axes(self.embedding[:, :count], k),
+            eigenvalues=pad_axes(self.eigenvalues[:count], k),
+            shares=pad_axes(self.shares[:count], k),
+            gower=replace(gower, weights=weights, offset=pad_axes(gower.offset[:count], k)),
+        )
+
 
 def require_embedding(n: int, k: int, copies: int, device: Device) -> None:
     job = f"A map of {n:,} points in {k:,} dimensions"
@@ -60,8 +72,9 @@ def classical_scaling(
     with operator.solved_to_enough_digits(n_axes, rng) as (B, solution):
         pairs = solution.pairs
         values = _without_noise(B, pairs, n_axes)
-    U = orient_axes(pairs.vectors, values, n_axes, pairs.noise, B.source.dtype, device)
-    U = _pad_axes(U - device.xp.mean(U, axis=0), k)
+    n_positive = max(1, int(np.sum(values[:n_axes] > 0)))
+    U = orient_axes(pairs.vectors, values, n_positive, pairs.noise, B.source.dtype, device)
+    U = pad_axes(U - device.xp.mean(U, axis=0), k)
     wanted = np.pad(values[:n_axes], (0, k - n_axes))
     lengths = np.sqrt(np.maximum(wanted, 0))
 
@@ -100,9 +113,9 @@ def relative_eigenvalues(scaling: Scaling) -> np.ndarray:
     return eigenvalues / (eigenvalues[0] or 1.0)
 
 
-def _pad_axes(Y: Array, k: int) -> Array:
+def pad_axes(Y: Array, k: int) -> Array:
     """With zero axes added up to `k`."""
-    return xpx.pad(Y, ((0, 0), (0, k - Y.shape[1])))
+    return xpx.pad(Y, [(0, 0)] * (Y.ndim - 1) + [(0, k - Y.shape[-1])])
 
 
 def whole_spectrum(source: DistanceSource, squares: Squares) -> np.ndarray:
@@ -132,5 +145,5 @@ def orient_scores(
     groups = equal_groups(lengths, dtype)
     rotation = to_host(U.T @ axes) * (groups[:, None] == groups[:n_axes])
     rotation /= np.maximum(np.linalg.norm(rotation, axis=0), _TINY)
-    rotation = device.asarray(_pad_axes(rotation, k))
+    rotation = device.asarray(pad_axes(rotation, k))
     return scores @ rotation, rotation
