@@ -3,6 +3,7 @@
 from gpudr import metrics, plot
 from gpudr._estimators.classical_mds import ClassicalMDS
 from gpudr._estimators.isomap import Isomap
+from gpudr._estimators.kernel_pca import KernelPCA
 from gpudr._estimators.mds import MDS, smacof
 from gpudr._estimators.pca import PCA
 from gpudr._functions import kneighbors_graph, pairwise_distances, shortest_path
@@ -16,6 +17,7 @@ __all__ = [
     "PCA",
     "ClassicalMDS",
     "Isomap",
+    "KernelPCA",
     "config_context",
     "fit_variables",
     "get_config",
@@ -30,5 +32,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, and only this one is a promise.
-for _estimator in (PCA, ClassicalMDS, MDS, Isomap):
+for _estimator in (PCA, ClassicalMDS, MDS, Isomap, KernelPCA):
     _estimator.__module__ = __name__

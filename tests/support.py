@@ -22,6 +22,9 @@ METHODS = {
     "sammon": (gpudr.MDS, {"weighting": "sammon"}),
     "isomap": (gpudr.Isomap, {"n_neighbors": 10}),
     "isomap-landmarks": (gpudr.Isomap, {"n_neighbors": 10, "n_landmarks": 20}),
+    # Of the kernels that are visited in blocks, only this one is indifferent to units.
+    "kernel-pca": (gpudr.KernelPCA, {"n_components": 2, "kernel": "poly", "degree": 1}),
+    "kernel-pca-linear": (gpudr.KernelPCA, {"n_components": 2}),
 }
 
 

@@ -18,6 +18,8 @@ from gpudr._algorithms.classical.gower import Gower
 from gpudr._algorithms.graph.build import NeighborRule
 from gpudr._algorithms.graph.shortcuts import Hops
 from gpudr._algorithms.isomap import IsomapModel
+from gpudr._algorithms.kernel_pca.fit import KernelModel, LinearProjection, Projection
+from gpudr._algorithms.kernel_pca.functions import Kernel
 from gpudr._algorithms.pairwise.metrics import Metric
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pca.model import GradedAxes, PCAModel
@@ -30,7 +32,7 @@ from gpudr._runtime.inputs.read import Input
 FORMAT_VERSION = 2
 
 Stored = dict[str, Any]
-Model = PCAModel | EuclideanModel | ClassicalModel | StressModel | IsomapModel
+Model = PCAModel | EuclideanModel | ClassicalModel | StressModel | IsomapModel | KernelModel
 
 
 def to_pickle(attributes: Stored) -> Stored:
@@ -91,6 +93,8 @@ def _store_model(model: Model) -> Stored:
             and _store_linear(graded.origin, graded.W) | {"deviations": graded.std},
         }
     stored = _store_points(model.points)
+    if isinstance(model, KernelModel):
+        return stored | _store_kernel(model.kernel, model.projection)
     if isinstance(model, EuclideanModel):
         return stored | {
             "linear": _store_linear(model.origin, model.W),
@@ -123,6 +127,8 @@ def _load_model(stored: Stored) -> Model:
         return PCAModel(stored["error"], stored["spread"], _load_summary(stored["summary"]), graded)
     points = _load_points(stored)
     dtype = np.dtype(stored["dtype"])
+    if "kernel" in stored:
+        return _load_kernel(stored, points)
     if "linear" in stored:
         return EuclideanModel(points, *_load_linear(stored["linear"]), stored["fit"])
     if "placing" in stored:
@@ -189,6 +195,33 @@ def _store_gower(gower: Gower) -> Stored:
 def _load_gower(stored: Stored) -> Gower:
     squares = Squares(stored["unit"], stored["shift"], stored["lift"])
     return Gower(stored["weights"], stored["offset"], squares, stored["in_float64"])
+
+
+def _store_kernel(kernel: Kernel, projection: Projection | LinearProjection) -> Stored:
+    stored = {
+        "kernel": kernel.name,
+        "gamma": kernel.gamma,
+        "degree": kernel.degree,
+        "coef0": kernel.coef0,
+        "params": kernel.params,
+        "expanded": kernel.expanded,
+    }
+    if isinstance(projection, LinearProjection):
+        return stored | {"linear": _store_linear(projection.origin, projection.W)}
+    return stored | {
+        "weights": projection.weights,
+        "offset": projection.offset,
+        "computed_in": projection.dtype.name,
+    }
+
+
+def _load_kernel(stored: Stored, points: FittedPoints | None) -> KernelModel:
+    numbers = stored["gamma"], stored["degree"], stored["coef0"]
+    kernel = Kernel(stored["kernel"], *numbers, stored["params"], stored["expanded"])
+    if "linear" in stored:
+        return KernelModel(kernel, points, LinearProjection(*_load_linear(stored["linear"])))
+    dtype = np.dtype(stored["computed_in"])
+    return KernelModel(kernel, points, Projection(stored["weights"], stored["offset"], dtype))
 
 
 def _store_linear(origin: Origin, W: np.ndarray) -> Stored:

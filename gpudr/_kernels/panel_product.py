@@ -53,6 +53,12 @@ def squared(distance: Array, shift: float) -> Array:
     return distance * distance if shift == 0 else distance * (distance + 2 * shift)
 
 
+@shared
+def minus_twice(inner_product: Array, unused: float) -> Array:
+    """The squared distance, but for two squared norms, which double centring would remove."""
+    return -2 * inner_product
+
+
 mapped = squared  # in a kernel, stands for the map that it was specialized for
 
 

@@ -153,8 +153,9 @@ def results_of(model, new):
     for name in ("goodness_of_fit", "reconstruction_error", "residual_variance", "get_precision"):
         if hasattr(model, name):
             found[name] = getattr(model, name)()
-    if isinstance(model, gpudr.PCA):
+    if isinstance(model, gpudr.PCA) or hasattr(model, "dual_coef_"):
         found["inverse"] = model.inverse_transform(found["transform"])
+    if isinstance(model, gpudr.PCA):
         found["score"] = model.score(new)
         found["partial_fit"] = model.partial_fit(new).components_
     found["unpickled"] = pickle.loads(pickle.dumps(model)).transform(new)
@@ -170,6 +171,9 @@ def test_a_model_follows_its_arrays_between_devices(cupy, gpu, method, precomput
         return
     X = table(cloud(40)) if precomputed else cloud(40)
     options = {"metric": "precomputed"} if precomputed else {}
+    if method.startswith("kernel-pca"):
+        X = np.exp(-X) if precomputed else X
+        options = {"kernel": "precomputed"} if precomputed else {"fit_inverse_transform": True}
     expected = results_of(make(method, backend="numpy", **options).fit(X), X[:5])
     for fitted, new in ((gpu, np.asarray), (gpu, cupy.asarray), (np.asarray, gpu)):
         model = make(method, backend=backend, **options).fit(fitted(X))

@@ -31,6 +31,9 @@ every_method = pytest.mark.parametrize("method", METHODS)
         gpudr.ClassicalMDS(metric="precomputed"),
         gpudr.MDS(metric="precomputed"),
         gpudr.Isomap(metric="precomputed"),
+        gpudr.KernelPCA(),
+        gpudr.KernelPCA(2, kernel="rbf", fit_inverse_transform=True),
+        gpudr.KernelPCA(2, kernel="precomputed"),
     ]
 )
 def test_scikit_learns_checks(estimator, check):

@@ -10,6 +10,7 @@ import pytest
 import sklearn
 
 MODULES = [
+    "sklearn.decomposition.tests.test_kernel_pca",
     "sklearn.decomposition.tests.test_pca",
     "sklearn.manifold.tests.test_classical_mds",
     "sklearn.manifold.tests.test_isomap",
@@ -27,6 +28,8 @@ DIFFERENT = {
     "test_n_components_none",
     "test_pca_validation",
     "test_sparse_pca_solver_error",
+    # It expects the randomized solver to pick eigenvalues by magnitude, and so to fail.
+    "test_precomputed_kernel_not_psd",
     # It expects 1.9's deprecations, and gpudr has the arguments of 1.10.
     "test_future_warning_init_and_metric",
     # It expects whitening to change the likelihood.
@@ -46,6 +49,7 @@ def pytest_configure():
     for module in (manifold, manifold._mds):
         module.MDS, module.smacof = gpudr.MDS, gpudr.smacof
     manifold.ClassicalMDS = gpudr.ClassicalMDS
+    decomposition.KernelPCA = gpudr.KernelPCA
 
 
 @pytest.mark.skipif(

@@ -83,6 +83,7 @@ def spread(client, model, data=X):
         (gpudr.ClassicalMDS(metric="manhattan", correction="lingoes"), cloud(400)),
         (gpudr.Isomap(n_neighbors=10, n_landmarks=30), X),
         (gpudr.ClassicalMDS(metric="manhattan", n_landmarks=30), cloud(400)),
+        (gpudr.KernelPCA(3, kernel="rbf"), cloud(900)),
         (gpudr.MDS(), cloud(900)),
         (gpudr.MDS(weighting="sammon"), cloud(400) * 1e-20),
     ],

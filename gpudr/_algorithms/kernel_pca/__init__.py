@@ -1,0 +1,1 @@
+"""Kernel PCA: classical scaling of the inner products that a kernel gives."""
