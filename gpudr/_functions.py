@@ -9,6 +9,7 @@ from gpudr._algorithms.graph.build import directed_graph
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
 from gpudr._algorithms.neighbors.base import require_fewer
 from gpudr._algorithms.neighbors.select import search_in
+from gpudr._algorithms.pairwise.compositions import check_points
 from gpudr._algorithms.pairwise.input import is_precomputed, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, fitted_metric, read_metric
 from gpudr._algorithms.pairwise.points import PointDistances
@@ -43,13 +44,14 @@ def pairwise_distances(
     Y : array of shape (n, n_features) or None
     metric : str or callable, default="euclidean"
         On every backend: euclidean (l2), sqeuclidean, manhattan (l1, cityblock), chebyshev,
-        minkowski, cosine, correlation, braycurtis, jaccard, hamming and haversine. SciPy's other
-        metrics, weighted ones and callables run on the host. "precomputed" checks a table and
-        returns it square.
+        minkowski, cosine, correlation, braycurtis, jaccard, hamming, haversine, and for abundances
+        hellinger and aitchison, as in vegan. SciPy's other metrics, weighted ones and callables
+        run on the host. "precomputed" checks a table and returns it square.
     backend : {"auto", "numpy", "cupy"} or None, default=None
         Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
     **params
-        The metric's own, such as `p`; and `n_jobs`, the number of threads.
+        The metric's own, such as `p`, or aitchison's `pseudocount`, which is added to every value;
+        and `n_jobs`, the number of threads.
 
     Returns
     -------
@@ -72,7 +74,7 @@ def pairwise_distances(
         raise ValueError(f"X has {d} features and Y has {other.shape[1]}; they must be equal.")
     check_order(other.columns, data.columns, "The columns of Y differ from those of X")
     for each in {id(data): data, id(other): other}.values():
-        each.check_finite()
+        check_points(each, parsed)
     dtype = np.result_type(data.dtype, other.dtype)
     size, work = m * n * dtype.itemsize, m * n * parsed.pair_cost(other.values)
     host_bound = parsed.host_bound(other.values)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpudr._algorithms.neighbors.select import brute_search_among, search_among
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
-from gpudr._algorithms.pairwise.metrics import Metric, MetricName
+from gpudr._algorithms.pairwise.metrics import Metric, MetricName, MetricParams
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
@@ -32,6 +32,7 @@ def trustworthiness(
     *,
     n_neighbors: int = 5,
     metric: MetricName = "euclidean",
+    metric_params: MetricParams | None = None,
     backend: Backend | None = None,
 ) -> float:
     """Whether the embedding's neighbours are neighbours in the data, from 0 to 1.
@@ -45,6 +46,8 @@ def trustworthiness(
         Less than half of `n_samples`. Equal distances rank by index.
     metric : str or callable, default="euclidean"
         For `X`. The embedding's distances are Euclidean.
+    metric_params : dict or None, default=None
+        The metric's own, such as `p` or `pseudocount`.
     backend : {"auto", "numpy", "cupy"} or None, default=None
         Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
@@ -64,7 +67,7 @@ def trustworthiness(
     >>> trustworthiness(X, 2 * X)
     1.0
     """
-    with _both(X, X_embedded, metric, backend) as (_, given, embedded):
+    with _both(X, X_embedded, metric, metric_params, backend) as (_, given, embedded):
         return _rank_measure(given, embedded, n_neighbors)
 
 
@@ -75,13 +78,14 @@ def continuity(
     *,
     n_neighbors: int = 5,
     metric: MetricName = "euclidean",
+    metric_params: MetricParams | None = None,
     backend: Backend | None = None,
 ) -> float:
     """Whether the data's neighbours stay neighbours: `trustworthiness` the other way round.
 
     Parameters
     ----------
-    X, X_embedded, n_neighbors, metric, backend
+    X, X_embedded, n_neighbors, metric, metric_params, backend
         As in `trustworthiness`.
 
     Returns
@@ -98,7 +102,7 @@ def continuity(
     >>> continuity([[0], [1], [3], [7], [15]], [[0], [1], [3], [7], [-1]], n_neighbors=1) < 1
     True
     """
-    with _both(X, X_embedded, metric, backend) as (_, given, embedded):
+    with _both(X, X_embedded, metric, metric_params, backend) as (_, given, embedded):
         return _rank_measure(embedded, given, n_neighbors)
 
 
@@ -108,6 +112,7 @@ def stress(
     X_embedded: Data,
     *,
     metric: MetricName = "euclidean",
+    metric_params: MetricParams | None = None,
     normalized: bool = False,
     weights: Data = None,
     metric_mds: bool = True,
@@ -118,7 +123,7 @@ def stress(
 
     Parameters
     ----------
-    X, X_embedded, metric, backend
+    X, X_embedded, metric, metric_params, backend
         As in `trustworthiness`. NaN in a table is a missing pair.
     normalized : bool, default=False
         Return Kruskal's Stress-1, the root of the stress over the sum of w d².
@@ -143,14 +148,23 @@ def stress(
     check_flag("normalized", normalized)
     check_flag("metric_mds", metric_mds)
     check_choice("ties", ties, TIES)
-    with _both(X, X_embedded, metric, backend, missing=True) as (given, source, embedded):
+    with _both(X, X_embedded, metric, metric_params, backend, missing=True) as (
+        given,
+        source,
+        embedded,
+    ):
         weighing = given.weights(weights, source.device)
         return stress_of_map(source, weighing, embedded, None if metric_mds else ties, normalized)
 
 
 @public_call
 def residual_variance(
-    X: Data, X_embedded: Data, *, metric: MetricName = "euclidean", backend: Backend | None = None
+    X: Data,
+    X_embedded: Data,
+    *,
+    metric: MetricName = "euclidean",
+    metric_params: MetricParams | None = None,
+    backend: Backend | None = None,
 ) -> float:
     """1 - r² of the given distances against the embedded ones.
 
@@ -158,7 +172,7 @@ def residual_variance(
 
     Parameters
     ----------
-    X, X_embedded, metric, backend
+    X, X_embedded, metric, metric_params, backend
         As in `trustworthiness`.
 
     Returns
@@ -171,7 +185,7 @@ def residual_variance(
     >>> round(residual_variance([[0], [1], [3]], [[0], [2], [6]]), 9)
     0.0
     """
-    with _both(X, X_embedded, metric, backend) as (_, given, embedded):
+    with _both(X, X_embedded, metric, metric_params, backend) as (_, given, embedded):
         return float(residuals.residual_variance(Passes(given, reuse=False), embedded.X)[-1])
 
 
@@ -184,9 +198,14 @@ def _rank_measure(ranking: DistanceSource, neighbors: DistanceSource, k: int) ->
 
 @contextmanager
 def _both(
-    X: Data, X_embedded: Array, metric: MetricName, backend: Backend | None, missing: bool = False
+    X: Data,
+    X_embedded: Array,
+    metric: MetricName,
+    params: MetricParams | None,
+    backend: Backend | None,
+    missing: bool = False,
 ) -> Iterator[tuple[DistanceInput, DistanceSource, PointDistances]]:
-    given = read_distance_input(X, metric, None)
+    given = read_distance_input(X, metric, params)
     embedded = read_dense(X_embedded, "X_embedded").matched_to(given.data.index)
     if embedded.shape[0] != given.n:
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")

@@ -5,7 +5,7 @@ from gpudr._algorithms.classical.corrections import Correction, additive_constan
 from gpudr._algorithms.classical.euclidean import EuclideanModel, fit_euclidean
 from gpudr._algorithms.classical.fit import ClassicalModel, fit_classical
 from gpudr._algorithms.pairwise.input import read_distance_input
-from gpudr._algorithms.pairwise.metrics import Metric, MetricName, MetricParams
+from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pca.solvers import pca_work
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
 from gpudr._runtime.config import Backend
@@ -115,7 +115,7 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
             raise ValueError("With n_landmarks, n_components must be a number; got None.")
         n_landmarks = landmark_count(self.n_landmarks, given.n, k or 1)
         model: EuclideanModel | ClassicalModel
-        is_euclidean = given.metric == Metric("euclidean")
+        is_euclidean = given.metric is not None and given.metric.is_euclidean
         work = given.work(tuning.CLASSICAL_WORK, n_landmarks)
         with self._job(data, pca_work(data) if is_euclidean else work, given.host_bound) as device:
             if is_euclidean:

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from gpudr._algorithms.classical.euclidean import EuclideanModel
 from gpudr._algorithms.classical.fit import ClassicalModel
 from gpudr._algorithms.isomap import IsomapModel
+from gpudr._algorithms.pairwise.compositions import check_points
 from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed
 from gpudr._algorithms.pairwise.metrics import MetricName
 from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed
@@ -91,7 +92,7 @@ class ProximityEstimator(Estimator[M]):
     def _read_new_rows(self, X: Data, absent: Absent) -> Input:
         if self._model.points:
             data = read_points(X)
-            data.check_finite()
+            check_points(data, self._model.points.metric)
         else:
             is_graph = absent == "inf"
             labels = [self._input.columns, getattr(self, "sample_names_", None)]

@@ -1,11 +1,12 @@
 """Classical scaling of Euclidean points, which is their PCA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpudr._algorithms.classical.scaling import orient_scores
 from gpudr._algorithms.eigen.ties import count_with_ties
+from gpudr._algorithms.pairwise.compositions import transform_compositions
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pca.projection import Origin, origin_of, project
 from gpudr._algorithms.pca.solvers import pca_work, principal_axes
@@ -29,7 +30,7 @@ class EuclideanModel:
         return pca_work(data, self.W.shape[1])
 
     def transform(self, data: Input, device: Device) -> Array:
-        return project(data, self.origin, self.W, device)
+        return project(_coordinates(data, self.points, device), self.origin, self.W, device)
 
 
 def fit_euclidean(
@@ -44,6 +45,7 @@ def fit_euclidean(
     job = f"{k:,} axes of {n:,} points"
     require_if_large(_BYTES_PER_SCORE * n * k, device, job, "Ask for fewer components")
     n_axes = min(k, *data.shape)
+    data = _coordinates(data, points, device)
     axes = principal_axes(data, n_axes, device, seed)
     relative = axes.singular[: n_axes + _MAX_TIES] / (axes.singular[0] or 1.0)
     n_scored = count_with_ties(relative**2, n_axes)
@@ -63,3 +65,11 @@ def fit_euclidean(
     W = V @ to_host(rotation)
     model = EuclideanModel(points, origin, W, (explained, explained))
     return model, Y, eigenvalues, ratios
+
+
+def _coordinates(data: Input, points: FittedPoints | None, device: Device) -> Input:
+    """The rows whose Euclidean distances are those under the metric of `points`."""
+    if points is None or not points.metric.compositional:
+        return data
+    rows = transform_compositions(data.values, points.metric, data.dtype, device)
+    return replace(data, values=rows, device=device_of(rows))

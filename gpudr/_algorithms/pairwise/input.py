@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpudr._algorithms.pairwise.compositions import check_points
 from gpudr._algorithms.pairwise.metrics import (
     Metric,
     MetricName,
@@ -100,5 +101,5 @@ def read_distance_input(
         return DistanceInput(data, None, table_side(data, graph), X, "inf" if graph else None)
     parsed = read_metric(metric, params)
     data = read_points(X, min_rows=2)
-    data.check_finite()
+    check_points(data, parsed)
     return DistanceInput(data, fitted_metric(parsed, data.values), data.shape[0], X)

@@ -19,8 +19,9 @@ from gpudr._tuning import pairwise as tuning
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
 _ALIASES |= {"p": "minkowski", "matching": "hamming"}
 _BY_ORDER = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
+_COMPOSITIONAL = ("hellinger", "aitchison")
 # Each of these is a rising function of the Euclidean distance between prepared points.
-_EUCLIDEAN = ("euclidean", "sqeuclidean", "cosine", "correlation", "haversine")
+_EUCLIDEAN = ("euclidean", "sqeuclidean", "cosine", "correlation", "haversine", *_COMPOSITIONAL)
 _SCIPY = (
     *("canberra", "dice", "jensenshannon", "mahalanobis", "rogerstanimoto", "russellrao"),
     *("seuclidean", "sokalsneath", "yule"),
@@ -28,6 +29,10 @@ _SCIPY = (
 _NATIVE = (*_EUCLIDEAN, "manhattan", "chebyshev", "minkowski", "braycurtis", "hamming", "jaccard")
 _DEGREE = {"euclidean": 1, "sqeuclidean": 2, "manhattan": 1, "chebyshev": 1, "minkowski": 1}
 _BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+# Any other metric may have weights, "w".
+_PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"VI"}}
+_PARAMETERS |= {"hellinger": set(), "aitchison": {"pseudocount"}}
+_NUMBERS = {"p", "pseudocount"}  # the parameters that are no arrays
 _HIGHEST_TREE_ORDER = 16  # higher powers could underflow in a tree
 
 
@@ -43,12 +48,22 @@ class Metric:
     @property
     def native(self) -> bool:
         """Whether it runs on every backend. The rest go to SciPy, on the host."""
-        return self.name in _NATIVE and not self.params.keys() - {"p"}
+        return self.name in _NATIVE and not self.params.keys() - _NUMBERS
 
     @property
     def euclidean_order(self) -> bool:
         """Whether it ranks pairs as the Euclidean distance of prepared points does."""
         return self.native and self.name in _EUCLIDEAN
+
+    @property
+    def compositional(self) -> bool:
+        """Whether it is the Euclidean distance of abundances, once each row is transformed."""
+        return self.name in _COMPOSITIONAL
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether it is the Euclidean distance, of the rows as they are or transformed."""
+        return (self.name == "euclidean" and self.native) or self.compositional
 
     @property
     def degree(self) -> int:
@@ -111,11 +126,15 @@ def read_metric(name: MetricName, params: MetricParams | None) -> Metric:
         check_real("p", params.setdefault("p", 2), 1)
         if params.keys() == {"p"} and params["p"] in _BY_ORDER:
             name = _BY_ORDER[params.pop("p")]
-    allowed = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"VI"}}.get(name, {"w"})
-    unknown = params.keys() - allowed
+    unknown = params.keys() - _PARAMETERS.get(name, {"w"})
     if unknown:
         raise ValueError(f"The {name} metric has no parameter {unknown.pop()!r}.")
-    arrays = {key: np.array(params[key], np.float64) for key in params.keys() - {"p"}}
+    if "pseudocount" in params:
+        check_real("pseudocount", params["pseudocount"])
+        params["pseudocount"] = float(params["pseudocount"])
+        if params["pseudocount"] == math.inf:
+            raise ValueError("pseudocount must be finite.")
+    arrays = {key: np.array(params[key], np.float64) for key in params.keys() - _NUMBERS}
     return Metric(name, params | arrays)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from gpudr._algorithms.pairwise.compositions import transform_compositions
 from gpudr._algorithms.pairwise.metrics import Metric, densified
 from gpudr._algorithms.pairwise.source import Index
 from gpudr._algorithms.units import in_units, max_abs
@@ -110,6 +111,11 @@ class PreparedPoints:
         if name == "haversine":
             _check_radians(X, device)
         if not self.metric.native:
+            return X, offsets
+        if self.metric.compositional:
+            X = transform_compositions(X, self.metric, dtype, device)
+            if name == "aitchison":  # a logarithm turns a relative error into an absolute one
+                offsets = np.broadcast_to(1 + max_abs(X, device), self.n)
             return X, offsets
         X = in_units(X, self.unit)
         if name == "jaccard":
@@ -222,7 +228,7 @@ class PreparedPoints:
         """
         name = self.metric.name
         xp = device_of(raw).xp
-        if name == "euclidean" and self.metric.native:
+        if self.metric.is_euclidean:
             raw = sqrt_in_place(raw)
         elif name in ("cosine", "correlation") and self.metric.native:
             raw /= 2
@@ -242,7 +248,8 @@ class PreparedPoints:
             return (2 * np.sin(np.minimum(true, np.pi) / 2)) ** 2
         if self.metric.name in ("cosine", "correlation"):
             return 2 * true
-        return true**self.metric.order if self.metric.name in ("euclidean", "minkowski") else true
+        is_norm = self.metric.name in ("euclidean", "minkowski") or self.metric.compositional
+        return true**self.metric.order if is_norm else true
 
 
 def coarser(dtype: np.dtype, X: Array) -> np.dtype:
@@ -282,7 +289,7 @@ def _stays_sparse(X: Array, metric: Metric, device: Device) -> bool:
     """Dense products are quicker unless a matrix is wide and nearly empty."""
     if not sp.issparse(X) or X.shape[1] <= tuning.SPARSE_FEATURES:
         return False
-    if metric.native and metric.name == "correlation":  # centering fills the rows
+    if metric.native and metric.name in ("correlation", "aitchison"):  # centering fills the rows
         return False
     entries = math.prod(X.shape)
     return X.nnz < tuning.SPARSE_DENSITY * entries or not fits(32 * entries, device)
