@@ -16,14 +16,16 @@ dependencies:
   - llvmlite>=0.44
   - matplotlib-base
   - narwhals>=2.0
+  - networkx
   - numba>=0.61
   - numpy>=2.0
   - pandas
   - psutil
+  - scikit-bio
   - scikit-learn>=1.6
   - scipy>=1.15
   - threadpoolctl>=3.5
   - tqdm
   - pip
   - pip:
-      - .
+      - .[plot]

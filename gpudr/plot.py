@@ -7,72 +7,101 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.input import read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName
-from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule, monotone_fit
+from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule
 from gpudr._estimators.isomap import Isomap
+from gpudr._estimators.mds import MDS
 from gpudr._estimators.proximity import ProximityEstimator
-from gpudr._plotting.arguments import (
-    Coordinates,
-    by_name,
-    read_by_dimension,
-    read_coordinates,
-    read_embeddings,
-    read_labels,
-    style_by_name,
-)
-from gpudr._plotting.canvas import LITERAL, add_note, marker_look, new_axes, pyplot, titled
-from gpudr._plotting.colors import color_or_c, read_colors
-from gpudr._plotting.legends import add_legend, explain_colors
-from gpudr._plotting.maps import draw_map, drawn_width, new_panels, projection
-from gpudr._plotting.quality import figure_of, given_distances
-from gpudr._plotting.sampling import restricted, sample, sample_pairs
+from gpudr._plotting.arguments import read_coordinates, read_embeddings
+from gpudr._plotting.canvas import new_axes, optional, pyplot, titled
+from gpudr._plotting.maps.biplot import has_loadings, read_biplot
+from gpudr._plotting.maps.colors import read_colors
+from gpudr._plotting.maps.draw import show_map, show_panels
+from gpudr._plotting.maps.interactive import interactive_map
+from gpudr._plotting.maps.look import Ellipses, look_of
+from gpudr._plotting.models import Model
+from gpudr._plotting.quality import MEASURES, Judge, read_data, read_maps
+from gpudr._plotting.sampling import sample
+from gpudr._plotting.scree import draw_scree, read_spectrum
+from gpudr._plotting.shepard import draw_shepard, fit_pairs, read_pairs
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.metadata import read_columns
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
     check_flag,
     check_integer,
+    check_real,
     generator,
 )
+from gpudr._tuning.plots import MOST_POINTS
 
 if TYPE_CHECKING:
+    import plotly.graph_objects
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["compare", "embedding", "scree", "shepard"]
+    from gpudr._plotting.maps.colors import Palette
 
-_MEASURES = ("trustworthiness", "continuity", "stress", "residual_variance")
-_MOST_DRAWN = 60_000  # markers that Matplotlib draws in about half a second
+__all__ = ["biplot", "compare", "embedding", "interactive", "scree", "shepard"]
 
 
 def embedding(
     Y: Data,
     color: Data = None,
     *,
+    X: Data = None,
+    components: Sequence[int] | None = None,
     labels: Data = None,
+    palette: Palette | None = None,
+    marker: Data = None,
+    ellipses: Ellipses | bool | None = None,
+    confidence: float = 0.95,
+    hulls: bool = False,
+    edges: Data = None,
     ax: Axes | None = None,
     title: str | None = None,
     discrete: bool | None = None,
     legend: bool = True,
-    max_points: int | None = _MOST_DRAWN,
+    max_points: int | None = MOST_POINTS,
     **style: Any,
 ) -> Axes:
     """Draw an embedding in 1, 2 or 3 dimensions, with the same scale on every axis.
 
+    The axes of an estimator are named for its method and share, and an `MDS` shows its stress.
+
     Parameters
     ----------
-    Y : array of shape (n_samples, n_components), or a fitted estimator with `embedding_`
-        Of more than three components the first two are drawn, or three if `ax` is 3-D.
+    Y : array of shape (n_samples, n_components), a fitted estimator, or what `procrustes` returns
     color : array of shape (n_samples,), a Matplotlib colour, RGB(A) rows, or None
         Classes get a legend, and values a colour bar. Missing entries are grey. Of more than
         40 classes, the smallest share one colour. Classes that are colours are drawn in them.
         If the points have names, a pandas Series or a dictionary is matched by name.
+    X : array of shape (n_samples, n_features) or None, default=None
+        Data for the estimator `Y` to transform. `PCA` needs them, since it keeps no embedding.
+    components : one, two or three integers, or None, default=None
+        Counted from 1, as on the axes. None is all of up to three; of more, the first two, or
+        three if `ax` is 3-D.
     labels : array of shape (n_samples,), True or None
-        Text beside each point, drawn literally. Empty and missing entries are left out. It is
-        matched like `color`. True shows the points' names.
+        Text for each point, drawn literally and where it covers no other. Empty and missing
+        entries are left out, and so are those that find no room, as the picture then says. It
+        is matched like `color`. True shows the points' names.
+    palette : dict or None, default=None
+        A colour for each class of `color`.
+    marker : array of shape (n_samples,), a Matplotlib marker, or None
+        A second grouping, of up to 12 classes, shown by shape. It is matched like `color`.
+    ellipses : "se", "sd", True or None, default=None
+        For each class of `color` with three points or more, as in vegan's `ordiellipse`. "se"
+        (or True) is the confidence region of its mean; "sd" is where its points lie.
+    confidence : float, default=0.95
+        The probability within an ellipse, for normal points of known covariance.
+    hulls : bool, default=False
+        Whether to draw the convex hull of each class of `color`.
+    edges : graph, array of shape (n_edges, 2), True or None
+        A sparse or dense matrix, a networkx graph, or pairs of names or of row numbers. True is
+        the estimator's `graph_`.
     ax : Axes or None, default=None
         A new figure if None.
     title : str or None, default=None
@@ -83,83 +112,201 @@ def embedding(
         Whether to draw the legend or the colour bar.
     max_points : int or None, default=60000
         Of more points, about so many are drawn, and the picture says so: a random sample, with
-        the outliers, the labelled points, and some of every class. None draws all.
+        the outliers, the labelled points, and some of every class. None, or a `picker`, draws all.
     **style
         For `Axes.scatter`, such as `s`, `alpha`, `cmap`, `vmin` and `vmax`.
 
     Returns
     -------
     Axes
-        The one that was drawn on.
+        The one that was drawn on. Its markers are in the order of the rows, so the index of a
+        pick is a row. Their attribute `rows` says which rows a sample holds.
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
     >>> from gpudr import PCA, plot
     >>> iris = load_iris()
-    >>> ax = plot.embedding(PCA(2).fit_transform(iris.data), iris.target_names[iris.target])
-    >>> [text.get_text() for text in ax.get_legend().get_texts()]
-    ['setosa', 'versicolor', 'virginica']
+    >>> pca = PCA(2).fit(iris.data)
+    >>> ax = plot.embedding(pca, iris.target_names[iris.target], X=iris.data, hulls=True)
+    >>> ax.get_xlabel(), [text.get_text() for text in ax.get_legend().get_texts()]
+    ('PC 1 (92.5%)', ['setosa', 'versicolor', 'virginica'])
     """
-    plt = pyplot()
-    check_flag("legend", legend)
-    check_integer("max_points", max_points, optional=True)
-    points, axis_names, samples = read_coordinates(Y)
-    color = by_name(color_or_c(color, style), samples, "color")
-    colors = read_colors(color, len(points), discrete)
-    texts = read_labels(labels, len(points), samples)
-    style = style_by_name(style, samples)
-    if ax is None:
-        size = (6.4, 2.6) if points.shape[1] == 1 else None
-        ax = new_axes(plt, size, **projection(points))
-    drawn = draw_map(
-        ax, points[:, : drawn_width(points, ax)], axis_names, colors, texts, max_points, style
+    pyplot()
+    shown = read_coordinates(Y, X).shown(components, ax)
+    look = look_of(
+        shown,
+        color,
+        labels=labels,
+        palette=palette,
+        marker=marker,
+        ellipses=ellipses,
+        confidence=confidence,
+        hulls=hulls,
+        edges=edges,
+        discrete=discrete,
+        legend=legend,
+        max_points=max_points,
+        **style,
     )
-    if legend:
-        explain_colors(colors, drawn, ax)
-    return titled(ax, title)
+    return show_map(shown, look, ax, title)
+
+
+def biplot(
+    model_or_Y: Data,
+    variables: Data = None,
+    color: Data = None,
+    *,
+    species: Data = None,
+    max_variables: int | None = 20,
+    max_p: float | None = None,
+    X: Data = None,
+    components: Sequence[int] = (1, 2),
+    ax: Axes | None = None,
+    title: str | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw a map with its variables: loadings, fitted variables, or species.
+
+    All arrows are lengthened by one factor, which the picture gives.
+
+    Parameters
+    ----------
+    model_or_Y : array of shape (n_samples, n_components), or a fitted estimator
+    variables : table with a row for each point, what `fit_variables` returns, or None
+        For a `PCA` with no `X`, its data. The arrows are then its `components_`, times their
+        standard deviations if it whitens. Otherwise a table is fitted to the two components that
+        are drawn: a numeric variable is an arrow of length √r², and a class is at its centroid.
+    color
+        As in `embedding`.
+    species : array of shape (n_samples, n_species) or None, default=None
+        Abundances. Each species is drawn at its weighted average, as by vegan's `wascores`.
+    max_variables : int or None, default=20
+        Of more arrows the longest are drawn, and of more species the most abundant.
+    max_p : float or None, default=None
+        Leaves out the fitted variables that have a greater p-value.
+    X, components, ax, title, **options
+        As in `embedding`.
+
+    Returns
+    -------
+    Axes
+
+    References
+    ----------
+    - Gabriel (1971). The biplot graphic display of matrices with application to principal
+      component analysis. Biometrika 58.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpudr import PCA, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.biplot(PCA().fit(X), X, max_variables=1)
+    >>> ax.texts[0].get_text()
+    'petal length (cm)'
+    """
+    pyplot()
+    optional("textalloc", "plot")
+    check_integer("max_variables", max_variables, optional=True)
+    check_real("max_p", max_p, optional=True)
+    pca = model_or_Y if has_loadings(model_or_Y) and (X is None or variables is None) else None
+    if pca is None and variables is None and species is None:
+        raise TypeError("A biplot needs variables or species. For the map alone, use embedding.")
+    X = variables if pca is not None and X is None else X
+    shown = read_coordinates(model_or_Y, X).shown(components, ax)
+    marks = read_biplot(shown, pca, variables, species, max_variables, max_p)
+    return show_map(shown, look_of(shown, color, **options), ax, title, marks)
+
+
+def interactive(
+    Y: Data,
+    color: Data = None,
+    *,
+    hover: Data = None,
+    X: Data = None,
+    components: Sequence[int] | None = None,
+    palette: Palette | None = None,
+    discrete: bool | None = None,
+    title: str | None = None,
+) -> plotly.graph_objects.Figure:
+    """Draw every point of a map in 2 or 3 dimensions, to zoom, turn and point at in a browser.
+
+    It needs Plotly, from the `interactive` extra.
+
+    Parameters
+    ----------
+    Y, color, X, components, palette, discrete, title
+        As in `embedding`.
+    hover : column, frame, dictionary of columns, or None
+        Shown under the pointer, after the point's name (or row number) and its `color`. It is
+        matched like `color`. Markup in it stays text.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+        With a WebGL trace for each class. A trace's `customdata` holds its rows.
+
+    Examples
+    --------
+    >>> from gpudr import plot
+    >>> figure = plot.interactive([[0, 0], [3, 4]], hover={"depth": [5, 7]})
+    >>> figure.data[0].hovertext[1]
+    'row 1<br>depth: 7'
+    """
+    optional("matplotlib", "interactive")  # for its colours
+    shown = read_coordinates(Y, X).shown(components)
+    n, names = len(shown.points), shown.sample_names
+    colors = read_colors(color, n, names, discrete, palette)
+    columns = [] if hover is None else read_columns(hover, n, names, "hover")
+    return interactive_map(shown, colors, columns, title)
 
 
 @public_call
 def compare(
     X: Data,
-    embeddings: Mapping[Any, Any] | Sequence[Any],
+    embeddings: Mapping[Any, Model] | Sequence[Model],
     color: Data = None,
     *,
-    labels: Data = None,
-    ax: Any = None,
+    ax: Sequence[Axes] | np.ndarray | None = None,
     metric: MetricName | None = None,
     measures: Sequence[str] | None = None,
     n_neighbors: int = 5,
     max_measured: int | None = 5000,
-    discrete: bool | None = None,
-    legend: bool = True,
-    max_points: int | None = _MOST_DRAWN,
+    components: Sequence[int] | None = None,
     backend: Backend | None = None,
-    **style: Any,
+    **options: Any,
 ) -> Figure:
     """Draw embeddings of the same data side by side, each with figures of its quality.
 
+    The figures are for the components that are drawn. Above them stands which distances they
+    refer to: those of different distances cannot be compared.
+
     Parameters
     ----------
-    X : array of shape (n_samples, n_features), or a table if `metric` is "precomputed"
+    X : array of shape (n_samples, n_features), or a table
+        It is a table if `metric` is "precomputed", or if an estimator's is and it has that shape.
     embeddings : dict from title to array or fitted estimator, or a list of those
         An estimator without `embedding_`, such as `PCA`, transforms `X`.
-    color, labels, discrete, legend, max_points, **style
+    color
         As in `embedding`. All panels share one legend or colour bar.
     ax : sequence of Axes or None, default=None
         One for each embedding. A new figure if None.
     metric : str, callable or None, default=None
-        Every embedding is measured against these distances, in the components that are drawn.
-        None is "precomputed" if one of the estimators has that metric, and else "euclidean".
+        None measures an estimator against its own distances, and an array against `X`. The
+        stress and the residual variance of `Isomap` are then those of its geodesics. With a
+        metric, every embedding is measured against those distances of `X`.
     measures : list of str or None, default=None
-        Functions of `gpudr.metrics`. None is trustworthiness, continuity and stress; or stress
-        alone if pairs are missing. Stress is Stress-1, and non-metric for a non-metric `MDS`.
+        Functions of `gpudr.metrics`. None is trustworthiness and continuity, unless pairs are
+        missing; and stress, unless the method does not aim to keep distances. Stress is
+        Stress-1, or the kind that an `MDS` has minimised.
     n_neighbors : int, default=5
         For trustworthiness and continuity. Lowered if there are too few points.
     max_measured : int or None, default=5000
         Of more points, a fixed sample of so many is measured, and the picture says so.
     backend : {"auto", "numpy", "cupy"} or None, default=None
+    components, **options
+        As in `embedding`, such as `labels`, `palette`, `hulls` or `s`.
 
     Returns
     -------
@@ -171,59 +318,32 @@ def compare(
     >>> from gpudr import PCA, Isomap, plot
     >>> X, t = make_s_curve(300, random_state=0)
     >>> figure = plot.compare(X, {"flat": PCA(2).fit(X), "unrolled": Isomap().fit(X)}, t)
-    >>> figure.axes[1].get_title().splitlines()[0]
-    'unrolled'
+    >>> figure.axes[1].get_title().splitlines()[:2]
+    ['unrolled', 'Euclidean distances']
     """
-    plt = pyplot()
+    pyplot()
     check_integer("n_neighbors", n_neighbors)
     check_integer("max_measured", max_measured, 3, optional=True)
-    check_flag("legend", legend)
-    check_integer("max_points", max_points, optional=True)
     measures = [measures] if isinstance(measures, str) else measures
     for measure in measures or ():
-        check_choice("Each of measures", measure, _MEASURES)
+        check_choice("Each of measures", measure, MEASURES)
     named = read_embeddings(embeddings)
-    if metric is None:
-        tables = any(getattr(item, "metric", None) == "precomputed" for _, item in named)
-        metric = "precomputed" if tables else "euclidean"
-    given = read_distance_input(X, metric, None)
-    samples = given.data.names
-    read_out: list[Coordinates] = []
-    for key, item in named:
-        read_out.append(read_coordinates(item, given, f"embeddings[{key!r}]", samples))
-        samples = read_out[-1].sample_names if samples is None else samples
-    colors = read_colors(by_name(color_or_c(color, style), samples, "color"), given.n, discrete)
-    texts = read_labels(labels, given.n, samples)
-    style = style_by_name(style, samples)
-    axes = [] if ax is None else list(np.ravel(ax))
+    axes = [] if ax is None else list(np.ravel(np.asarray(ax, object)))
     if ax is not None and len(axes) != len(named):
         raise ValueError(f"ax has {len(axes)} Axes, but there are {len(named)} embeddings.")
-    maps = [Y[:, : drawn_width(Y, axes[k] if axes else None)] for k, (Y, *_) in enumerate(read_out)]
-
-    chosen = sample(given.n, max_measured or given.n, generator(None))
-    part, missing = restricted(given, chosen, backend)
-    if measures is None:
-        measures = ["stress"] if missing or given.n < 3 else _MEASURES[:3]
-    k = min(n_neighbors, (len(chosen) - 1) // 2)
-    notes = [
-        [figure_of(name, part, Y[chosen], item, metric, k, backend) for name in measures]
-        for Y, (_, item) in zip(maps, named, strict=True)
+    given = read_data(X, metric, [item for _, item in named])
+    maps = [
+        each.shown(components, axes[at] if axes else None)
+        for at, each in enumerate(read_maps(named, given))
     ]
-
-    if axes:
-        beside = axes[-1]
-    else:
-        axes, beside = new_panels(plt, maps)
-    for panel, Y, (_, names, _), (key, _), lines in zip(
-        axes, maps, read_out, named, notes, strict=True
-    ):
-        drawn = draw_map(panel, Y, names, colors, texts, max_points, style)
-        if lines and len(chosen) < given.n:
-            lines.append(f"measured on {len(chosen):,} points")
-        panel.set_title("\n".join([str(key), *lines]), fontsize="medium", **LITERAL)
-    if legend:
-        explain_colors(colors, drawn, beside)
-    return axes[0].figure.figure
+    look = look_of(maps[0], color, **options)
+    chosen = sample(given.n, max_measured or given.n, generator(None))
+    judge = Judge(given, metric is None, measures, n_neighbors, chosen, backend)
+    titles = [
+        [str(key), *judge.lines(item, shown)]
+        for (key, item), shown in zip(named, maps, strict=True)
+    ]
+    return show_panels(maps, titles, look, axes)
 
 
 def scree(model: Data, *, ax: Axes | None = None, title: str | None = None, **style: Any) -> Axes:
@@ -231,9 +351,10 @@ def scree(model: Data, *, ax: Axes | None = None, title: str | None = None, **st
 
     Parameters
     ----------
-    model : fitted `PCA`, `ClassicalMDS` or `Isomap`, or an array with a value for each dimension
+    model : fitted `PCA`, `KernelPCA`, `ClassicalMDS` or `Isomap`, or a value for each dimension
         Shares of explained variance are drawn as bars with their running sum; Isomap's residual
         variance, or an array, as a line. Fit more components than you expect to keep.
+        Where negative eigenvalues let the sum pass 100%, the picture says so.
     ax : Axes or None, default=None
     title : str or None, default=None
     **style
@@ -251,29 +372,10 @@ def scree(model: Data, *, ax: Axes | None = None, title: str | None = None, **st
     >>> ax.lines[0].get_ydata().round(3)
     array([0.925, 0.978, 0.995, 1.   ])
     """
-    plt = pyplot()
-    from matplotlib.cbook import normalize_kwargs
-    from matplotlib.lines import Line2D
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
-
-    values, kind = read_by_dimension(model)
-    ax = ax or new_axes(plt)
-    at, shares = np.arange(1, len(values) + 1), kind == "explained variance"
-    style = {"marker": "o" if len(at) <= 40 else ""} | normalize_kwargs(style, Line2D)
-    (line,) = ax.plot(at, values.cumsum() if shares else values, **style)
-    if shares:
-        bars = ax.bar(at, values, color=line.get_color(), alpha=0.4)
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
-    if "label" in style:
-        curves = [curve for curve in ax.lines if not str(curve.get_label()).startswith("_child")]
-        add_legend(ax, curves, [str(curve.get_label()) for curve in curves])
-    elif shares:
-        add_legend(ax, [line, bars], ["cumulative", "each"], loc="center right")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.update_datalim([(1, 0)])
-    line.sticky_edges.y[:] = [0]
-    ax.autoscale_view()
-    ax.set(xlabel="dimension", ylabel=kind)
+    pyplot()
+    spectrum = read_spectrum(model)
+    ax = ax or new_axes()
+    draw_scree(ax, spectrum, style)
     return titled(ax, title)
 
 
@@ -295,7 +397,8 @@ def shepard(
 ) -> Axes:
     """Draw the embedded distance of each pair of points against the given one.
 
-    A faithful map lies on the diagonal or, if it is non-metric, on the monotone fit.
+    A faithful map lies on the diagonal or, if it is non-metric, on the monotone fit. The
+    legend gives the stress: an `MDS`'s own, and Stress-1 of the pairs that are drawn.
 
     Parameters
     ----------
@@ -332,7 +435,7 @@ def shepard(
     >>> ax.collections[0].get_offsets().tolist()
     [[5.0, 3.0]]
     """
-    plt = pyplot()
+    pyplot()
     model = X if Y is None else Y
     if Y is None and not isinstance(X, ProximityEstimator):
         raise TypeError(
@@ -346,24 +449,11 @@ def shepard(
     check_flag("metric_mds", metric_mds)
     check_choice("ties", ties, TIES)
     check_integer("max_pairs", max_pairs)
-    with given_distances(X, Y, metric, weights, backend) as (source, weighing, points):
-        i, j, given, w = sample_pairs(source, weighing, max_pairs, generator(random_state))
-    embedded = np.hypot.reduce(np.abs(points[i] - points[j]), axis=1)
-
-    ax = ax or new_axes(plt)
-    style.setdefault("alpha", 0.8 if len(given) < 500 else 0.3)
-    ax.scatter(given, embedded, **marker_look(len(given), style) | style)
-    if metric_mds:
-        top = max(given.max(), embedded.max())
-        lines, name = ax.plot([0, top], [0, top], color="C3", linewidth=1), "equal distance"
-    else:
-        fit = monotone_fit(given, embedded, w, ties)
-        lines = ax.plot(*fit, color="C3", linewidth=1, drawstyle="steps-post")
-        name = "monotone fit"
-    add_legend(ax, lines, [name], loc="upper left")
-    total = len(points) * (len(points) - 1) // 2
-    if len(given) < total:
-        add_note(ax, f"{len(given):,} of {total:,} pairs")
+    pairs = read_pairs(X, Y, metric, weights, max_pairs, generator(random_state), backend)
+    own = X if isinstance(X, MDS) and (metric_mds, ties) == (X.metric_mds, X.ties) else None
+    fit = fit_pairs(pairs, metric_mds, ties)
+    ax = ax or new_axes()
+    draw_shepard(ax, pairs, fit, own, style)
     kind = "geodesic" if isinstance(X, Isomap) else "given"
     ax.set(xlabel=f"{kind} distance", ylabel="embedded distance")
     return titled(ax, title)

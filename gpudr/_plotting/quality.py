@@ -1,53 +1,226 @@
-"""How faithful an embedding is: its figures and its given distances."""
+"""The figures above each panel of `plot.compare`, and the distances that they refer to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gpudr import metrics
-from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input, with_order
+from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed, read_distance_input
+from gpudr._algorithms.pairwise.metrics import MetricName
+from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._plotting.arguments import read_coordinates
+from gpudr._estimators.isomap import Isomap
+from gpudr._estimators.mds import MDS
+from gpudr._estimators.proximity import ProximityEstimator
+from gpudr._plotting.arguments import Coordinates, read_coordinates
+from gpudr._plotting.models import (
+    Model,
+    last_step,
+    own_metric,
+    stress_1_name,
+    stress_caption,
+    stress_name,
+)
+from gpudr._plotting.sampling import between, sample
+from gpudr._runtime.config import Backend
+from gpudr._runtime.devices.device import HOST, device_of, to_host
+from gpudr._runtime.inputs.names import match
+from gpudr._runtime.inputs.read import Data, read
 from gpudr._runtime.job import job
+from gpudr._runtime.memory import require_if_large
+from gpudr._runtime.parameters import generator
+from gpudr._tuning import plots as tuning
+
+MEASURES = "trustworthiness", "continuity", "stress", "residual_variance"
+_BY_RANK = MEASURES[:2]
+_KEEP_DISTANCES = "PCA", "ClassicalMDS", "MDS"  # stress says nothing of t-SNE or kernel PCA
+_METRIC_NAMES = {"braycurtis": "Bray-Curtis", "sqeuclidean": "squared", "cosine": "cosine"}
+_SAME_STRESS = 1e-3  # relative
 
 
-def figure_of(
-    name: str, X: Any, Y: np.ndarray, model: Any, metric: Any, k: int, backend: str | None
-) -> str:
-    options: dict[str, Any] = {"metric": metric, "backend": backend}
-    words = name.replace("_", " ")
-    if name == "stress":
-        ordinal = not getattr(model, "metric_mds", True)
-        options |= {"normalized": True, "metric_mds": not ordinal}
-        options["ties"] = getattr(model, "ties", "primary")
-        words = "non-metric Stress-1" if ordinal else "Stress-1"
-    elif name != "residual_variance":
-        options["n_neighbors"] = k
-    return f"{words} {getattr(metrics, name)(X, Y, **options):.3f}"
+class Reference(NamedTuple):
+    """The distances among some points, as the functions of `gpudr.metrics` take them."""
+
+    name: str
+    values: Data
+    metric: MetricName
+    missing: bool
 
 
-@contextmanager
-def given_distances(
-    X: Any, Y: Any, metric: Any, weights: Any, backend: str | None
-) -> Iterator[tuple[DistanceSource, DistanceSource | None, np.ndarray]]:
-    """The given distances, their weights, and the embedding."""
-    if Y is None:
-        points = read_coordinates(X).points
-        n, fitted = len(points), X._input
-        with job(backend or X.backend, fitted.device, n * 1e4) as device:
-            given = DistanceInput(replace(fitted, index=getattr(X, "sample_names_", None)), None, n)
-            yield X._distances(device), given.weights(weights, device), points
-        return
-    params = None
-    if metric is None:
-        metric, params = getattr(Y, "metric", "euclidean"), getattr(Y, "metric_params", None)
-        params = with_order(metric, getattr(Y, "p", 2), params)
-    given = read_distance_input(X, metric, params)
-    points = read_coordinates(Y, given, order=given.data.index).points
-    with job(backend, given.data.device, given.n * 1e3) as device:
-        yield given.source(device, missing=True), given.weights(weights, device), points
+def read_data(X: Data, metric: MetricName | None, models: list[Model]) -> DistanceInput:
+    """With no `metric`, `X` is a table if some estimator took one and `X` can be one."""
+    if metric is not None:
+        return read_distance_input(X, metric, None)
+    steps = [last_step(model) for model in models if hasattr(model, "fit")]
+    on_tables = [step for step in steps if is_precomputed(own_metric(step)[0])]
+    if not on_tables or _are_features(X, on_tables[0], [s for s in steps if s not in on_tables]):
+        return read_distance_input(X, "euclidean", None)
+    return read_distance_input(X, "precomputed", None, graph=_is_graph(X))
+
+
+def _are_features(X: Data, on_table: Model, on_features: list[Model]) -> bool:
+    try:
+        shape = read(X, lazy=True).shape
+    except ValueError:  # names among the numbers, or a graph
+        return False
+    n = on_table.n_features_in_
+    if len(shape) != 2 or shape[0] != n:
+        return False
+    return shape[1] != n or any(step.n_features_in_ == n for step in on_features)
+
+
+def _is_graph(X: Data) -> bool:
+    return hasattr(X, "tocsr") or hasattr(X, "adjacency")
+
+
+def read_maps(named: list[tuple[object, Model | Data]], given: DistanceInput) -> list[Coordinates]:
+    """All in one order: that of the data's names, or else of the first map that has any."""
+    names, maps = given.data.names, []
+    for key, item in named:
+        transforms = hasattr(item, "fit") and not hasattr(item, "embedding_")
+        owner = f"embeddings[{key!r}]"
+        found = read_coordinates(item, given.argument if transforms else None, owner, names)
+        if len(found.points) != given.n:
+            raise ValueError(f"X has {given.n} samples, but {owner} has {len(found.points)}.")
+        names = found.sample_names if names is None else names
+        maps.append(found)
+    return [each._replace(sample_names=names) for each in maps]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Measures maps of the `given` data, in the `chosen` points."""
+
+    given: DistanceInput
+    own_distances: bool  # whether an estimator is measured against those that it was fitted to
+    measures: Sequence[str] | None
+    n_neighbors: int
+    chosen: np.ndarray
+    backend: Backend | None
+
+    def lines(self, item: Model | Data, shown: Coordinates) -> list[str]:
+        if self.measures is not None and not self.measures:
+            return []
+        is_own = self.own_distances and isinstance(shown.model, ProximityEstimator)
+        reference = self._fitted(shown) if is_own else self._of_data(item)
+        has_geodesics = is_own and isinstance(shown.model, Isomap)
+        measures = self.measures
+        if measures is None:
+            kind = type(last_step(item)).__name__
+            keeps_distances = has_geodesics or kind in _KEEP_DISTANCES or not hasattr(item, "fit")
+            can_rank = not reference.missing and self.given.n > 2
+            measures = [*_BY_RANK] * can_rank + ["stress"] * (keeps_distances or not can_rank)
+        lines = [f"{reference.name} distances"]
+        for measure in measures:
+            if has_geodesics and measure not in _BY_RANK:
+                lines.append(self._along_geodesics(measure, shown))
+            elif measure == "stress" and is_own and isinstance(shown.model, MDS):
+                lines.append(self._stress_of_mds(reference, shown))
+            else:
+                Y = shown.points[self.chosen]
+                lines.append(self._figure(measure, reference, Y, last_step(item)))
+        if len(self.chosen) < self.given.n:
+            lines.append(f"measured on {len(self.chosen):,} points")
+        return lines
+
+    def _figure(self, measure: str, reference: Reference, Y: np.ndarray, model: Model) -> str:
+        options: dict[str, object] = {"metric": reference.metric, "backend": self.backend}
+        words = measure.replace("_", " ")
+        if measure == "stress":
+            metric_mds = getattr(model, "metric_mds", True)
+            ties = getattr(model, "ties", "primary")
+            options |= {"normalized": True, "metric_mds": metric_mds, "ties": ties}
+            words = stress_1_name(metric_mds)
+        elif measure in _BY_RANK:
+            options["n_neighbors"] = min(self.n_neighbors, (len(Y) - 1) // 2)
+        return f"{words} {getattr(metrics, measure)(reference.values, Y, **options):.3f}"
+
+    def _stress_of_mds(self, reference: Reference, shown: Coordinates) -> str:
+        """Its own `stress_`, unless that is raw and can be made Stress-1."""
+        model, Y = shown.model, shown.points[self.chosen]
+        is_own = Y.shape[1] == model.embedding_.shape[1]
+        if is_own and stress_name(model) == "raw stress":
+            # A model does not keep the weights of its fit, but they show in its stress.
+            raw = metrics.stress(reference.values, Y, metric=reference.metric, backend=self.backend)
+            rounding = _SAME_STRESS**2 * len(Y) ** 2 * Y.var(axis=0).sum()
+            is_unweighted = math.isclose(raw, model.stress_, rel_tol=_SAME_STRESS, abs_tol=rounding)
+            is_own = len(Y) == self.given.n and not is_unweighted
+        if is_own:
+            return stress_caption(model, Y.shape[1])
+        return self._figure("stress", reference, Y, model)
+
+    def _along_geodesics(self, measure: str, shown: Coordinates) -> str:
+        count = max(tuning.MEASURED_GEODESICS // self.given.n, tuning.FEWEST_MEASURED)
+        chosen = self.chosen[sample(len(self.chosen), count, generator(None))]
+        reference = self._among(shown, chosen, along_graph=True)
+        fewer = f" ({len(chosen):,} points)" * (len(chosen) < len(self.chosen))
+        return f"geodesic {self._figure(measure, reference, shown.points[chosen], None)}{fewer}"
+
+    def _fitted(self, shown: Coordinates) -> Reference:
+        model = shown.model
+        lacks_table = model._model.points is None and model._table is None
+        if lacks_table and self.given.metric is None and not self.given.is_graph:
+            return self._of_given
+        if lacks_table and not isinstance(model, Isomap):
+            raise ValueError(
+                f"This {type(model).__name__} was pickled without its table of distances. Pass "
+                "that table as X, or name a metric."
+            )
+        return self._among(shown, self.chosen, along_graph=lacks_table)
+
+    def _among(self, shown: Coordinates, chosen: np.ndarray, along_graph: bool) -> Reference:
+        """A model's own distances, whose rows may be in another order than the map's."""
+        model = shown.model
+        rows = match(getattr(model, "sample_names_", None), shown.sample_names, "The estimator")
+        rows = chosen if rows is None else rows[chosen]
+        with job(self.backend, model._input.device, self.given.n * len(rows)) as device:
+            if along_graph:
+                return _restricted(model._distances(device), rows)._replace(name="geodesic")
+            return _restricted(ProximityEstimator._distances(model, device), rows)
+
+    def _of_data(self, item: Model | Data) -> Reference:
+        """The data as an estimator sees them: after a pipeline's other steps, and scaled."""
+        if not (self.own_distances and self.given.metric and hasattr(item, "fit")):
+            return self._of_given
+        step, X = last_step(item), self.given.argument
+        if step is not item and len(item) > 1:  # type: ignore[arg-type]
+            X = item[:-1].transform(X)  # type: ignore[index]
+        reference = self._of(read_distance_input(X, *own_metric(step)))
+        if getattr(step, "scale_", None) is None:
+            return reference
+        values = read(reference.values).values
+        weights = 1 / to_host(step.scale_)
+        scaled = values.multiply(weights) if hasattr(values, "tocsr") else to_host(values) * weights
+        return reference._replace(name=f"standardised {reference.name}", values=scaled)
+
+    @cached_property
+    def _of_given(self) -> Reference:
+        if self.given.is_graph:
+            raise ValueError(
+                "X is a graph, so only estimators that were fitted to it can be measured."
+            )
+        return self._of(self.given)
+
+    def _of(self, given: DistanceInput) -> Reference:
+        with job(self.backend, given.data.device, given.n * len(self.chosen)) as device:
+            return _restricted(given.source(device, missing=True), self.chosen)
+
+
+def _restricted(source: DistanceSource, rows: np.ndarray) -> Reference:
+    name = "given"
+    if isinstance(source, PointDistances):
+        metric, X = source.metric, device_of(source.X).take(source.X, rows)
+        name = "custom" if callable(metric.name) else metric.name
+        name = _METRIC_NAMES.get(name, name.capitalize())
+        if not metric.params:
+            return Reference(name, X, metric.name, False)
+        source, rows = PointDistances(X, metric, source.dtype, source.device), np.arange(len(rows))
+    job_name = f"A table of the distances among {len(rows):,} points"
+    require_if_large(source.dtype.itemsize * len(rows) ** 2, HOST, job_name, "Lower max_measured")
+    return Reference(name, between(source, rows, rows), "precomputed", source.missing)

@@ -6,15 +6,12 @@ import math
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._plotting.colors import Colors
+from gpudr._plotting.maps.colors import Colors
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import device_of, to_host
-from gpudr._runtime.inputs.input import Data
-from gpudr._runtime.job import job
+from gpudr._tuning import plots
 from gpudr._tuning import runtime as tuning
 
 ON_TOP = 200  # points of each class that are always drawn, and last
@@ -37,11 +34,11 @@ def drawing_order(
     layer = np.ones(n, np.int8)
     if colors.values is not None:
         layer[~np.isfinite(colors.values)] = 0
-    if colors.codes is not None:
-        shuffled = colors.codes[order]
-        for code in range(len(colors.names)):
+    if colors.classes:
+        shuffled = colors.classes.codes[order]
+        for code in range(len(colors.classes.names)):
             layer[order[np.flatnonzero(shuffled == code)[:ON_TOP]]] = 2
-    layer[labelled] = 3
+    layer[labelled[: plots.MOST_LABELS]] = 3
     if most is not None and n > most:
         keep = layer > 1
         keep[_one_in_each_cell(points, order, most // 3)] = True
@@ -65,19 +62,6 @@ def _one_in_each_cell(points: np.ndarray, order: np.ndarray, cells: int) -> np.n
     return np.r_[holder[holder >= 0], extremes]
 
 
-def restricted(
-    given: DistanceInput, chosen: np.ndarray, backend: Backend | None
-) -> tuple[Data, bool]:
-    """The data for the chosen points alone, and whether pairs are missing."""
-    whole = len(chosen) == given.n
-    with job(backend, given.data.device, given.n * len(chosen)) as device:
-        if given.metric is not None:
-            values = given.data.values
-            return given.data if whole else device_of(values).take(values, chosen), False
-        table = given.source(device, missing=True)
-        return given.data if whole else _between(table, chosen, chosen), table.missing
-
-
 def row_count(n: int) -> int:
     """How many whole rows of distances are quick to compute."""
     return min(n, max(tuning.SAMPLED_DISTANCES // n, tuning.SAMPLED_SOURCES))
@@ -88,9 +72,9 @@ def sample_pairs(
 ) -> list[np.ndarray]:
     """Up to `most` known pairs (i, j), with their given distances and their weights."""
     n = source.n
-    # A table with gaps needs a wider look. Otherwise, so few points that nothing is compiled.
     gaps = source.missing or weights is not None
-    rows = columns = sample(n, max(2000 if gaps else 700, math.isqrt(2 * most) + 2), rng)
+    among = plots.SHEPARD_POINTS_WITH_GAPS if gaps else plots.SHEPARD_POINTS
+    rows = columns = sample(n, max(among, math.isqrt(2 * most) + 2), rng)
     local = None
     if isinstance(source, PointDistances) and len(columns) < n:
         X = device_of(source.X).take(source.X, columns)
@@ -100,11 +84,11 @@ def sample_pairs(
         count = max(row_count(n), 2 * most // len(columns) + 1)
         rows = columns[sample(len(columns), count, rng)]
     at = (rows, columns) if local is None else (local, local)
-    given = _between(source, *at)
+    given = between(source, *at)
     # A pair with both ends among the rows would otherwise count twice.
     known = ((rows[:, None] < columns) | ~np.isin(columns, rows)) & ~np.isnan(given)
     if weights is not None:
-        weighing = _between(weights, rows, columns)
+        weighing = between(weights, rows, columns)
         known &= weighing > 0
     found = np.flatnonzero(known)
     if not len(found):
@@ -116,7 +100,7 @@ def sample_pairs(
     return [rows[a], columns[b], given[a, b].astype(np.float64), w]
 
 
-def _between(source: DistanceSource, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def between(source: DistanceSource, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The distances between some points, a few whole rows at a time."""
     blocks = (source.rows(rows[part]) for part in slices(len(rows), source.height))
     return np.concatenate([to_host(source.device.take(block, columns, axis=1)) for block in blocks])

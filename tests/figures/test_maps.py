@@ -1,55 +1,30 @@
+"""plot.embedding, and what all plots share."""
+
 import io
+import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import matplotlib
 import matplotlib.pyplot as plt
+import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse as sp
+from matplotlib.backend_bases import MouseEvent
 from matplotlib.colors import LogNorm, to_rgba
-from scipy.spatial.distance import pdist, squareform
-from sklearn.datasets import load_iris, make_s_curve
+from matplotlib.patches import Ellipse
+from matplotlib.text import Text
+from pictures import IRIS, captions, cloud, entries, in_order, labelled, offsets, render
+from scipy.spatial import ConvexHull
 from sklearn.exceptions import NotFittedError
-from sklearn.isotonic import IsotonicRegression
+from support import assert_close
+from vegan_results import load
 
-from gpudr import MDS, PCA, ClassicalMDS, Isomap, metrics, plot
+from gpudr import MDS, PCA, ClassicalMDS, Isomap, plot, procrustes
 
-matplotlib.use("Agg")
-
-IRIS = load_iris()
 GREY = to_rgba("#cccccc")
-
-
-@pytest.fixture(autouse=True)
-def _figures(monkeypatch):
-    monkeypatch.setattr(plt, "show", lambda *args, **kwargs: pytest.fail("show was called"))
-    yield
-    plt.close("all")
-
-
-def cloud(n=40, d=2):
-    return np.random.default_rng(0).normal(size=(n, d)) * np.arange(d, 0, -1)
-
-
-def render(ax):
-    ax.figure.canvas.draw()
-    return np.asarray(ax.figure.canvas.buffer_rgba())
-
-
-def offsets(ax):
-    return np.asarray(ax.collections[0].get_offsets())
-
-
-def in_order(rows):
-    return rows[np.lexsort(np.round(rows, 9).T[::-1])]
-
-
-def entries(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def colours_by_point(ax, Y):
@@ -63,7 +38,7 @@ def test_matplotlib_is_not_imported_with_the_package():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", plot.__all__)
+@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"interactive"}))
 def test_without_matplotlib_the_extra_is_named(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match="plot extra"):
@@ -234,6 +209,18 @@ def test_all_points_on_request_and_small_vector_files():
         (lambda: plot.embedding(cloud(), labels=["a"]), ValueError, "labels must have"),
         (lambda: plot.embedding(cloud(), "species"), ValueError, "not a colour"),
         (lambda: plot.embedding(cloud(2), ["a", "b"], discrete=False), ValueError, "real numbers"),
+        (lambda: plot.embedding(cloud(), components=(0, 1)), ValueError, "from 1 to 2"),
+        (lambda: plot.embedding(cloud(), components=(1, 1)), ValueError, "different"),
+        (lambda: plot.embedding(cloud(2), ["a", "b"], palette={"a": "r"}), ValueError, "for 'b'"),
+        (lambda: plot.embedding(cloud(2), ["a", "b"], palette="Set2"), ValueError, "dictionary"),
+        (lambda: plot.embedding(cloud(), marker=np.arange(40)), ValueError, "40 classes"),
+        (lambda: plot.embedding(cloud(), hulls=True), ValueError, "round classes"),
+        (lambda: plot.embedding(cloud(4, 3), [0] * 4, hulls=True), ValueError, "two components"),
+        (lambda: plot.embedding(cloud(), confidence=95), ValueError, "between 0 and 1"),
+        (lambda: plot.embedding(cloud(), edges=True), ValueError, "graph_"),
+        (lambda: plot.embedding(cloud(), edges=[(0, 40)]), ValueError, "from 0 to 39"),
+        (lambda: plot.embedding(cloud(), edges=np.eye(3)), ValueError, "40 vertices"),
+        (lambda: plot.embedding(cloud(), X=cloud()), TypeError, "estimator to transform"),
         (lambda: plot.embedding([[0, np.nan]]), ValueError, "NaN"),
         (lambda: plot.embedding(MDS()), NotFittedError, "not fitted"),
         (lambda: plot.embedding(PCA().fit(cloud())), TypeError, "fit_transform"),
@@ -256,132 +243,140 @@ def test_errors_name_the_cause_and_leave_no_figure(call, error, match):
     assert not plt.get_fignums()
 
 
-def test_compare_reports_the_measures(xp):
-    X = cloud(60, 4)
-    figure = plot.compare(
-        xp(X), {"cut": xp(X[:, 2:]), "PCA": PCA(3).fit(xp(X))}, xp(np.arange(60) % 2)
-    )
-    assert figure.axes[0].get_title().splitlines() == [
-        "cut",
-        f"trustworthiness {metrics.trustworthiness(X, X[:, 2:]):.3f}",
-        f"continuity {metrics.continuity(X, X[:, 2:]):.3f}",
-        f"Stress-1 {metrics.stress(X, X[:, 2:], normalized=True):.3f}",
-    ]
-    assert [ax.name for ax in figure.axes] == ["rectilinear", "3d"]
-    assert [ax.get_legend() is not None for ax in figure.axes] == [False, True]
-    render(figure.axes[0])
+def picked(ax, point):
+    x, y = ax.transData.transform(point)
+    return ax.collections[0].contains(MouseEvent("button_press_event", ax.figure.canvas, x, y))
 
 
-@pytest.mark.parametrize("form", ["points", "sparse", "table"])
-def test_compare_measures_one_sample_of_large_data(form):
-    Y = cloud(300)
-    X = {"points": Y, "sparse": sp.csr_array(Y), "table": pdist(Y)}[form]
-    metric = "precomputed" if form == "table" else "euclidean"
-    figure, axes = plt.subplots(1, 2)
-    assert plot.compare(X, [Y, -Y], ax=axes, metric=metric, max_measured=50) is figure
-    assert axes[1].get_title().splitlines() == [
-        "embedding 2",
-        "trustworthiness 1.000",
-        "continuity 1.000",
-        "Stress-1 0.000",
-        "measured on 50 points",
-    ]
+def test_a_drawn_point_leads_back_to_its_row():
+    Y = np.indices((6, 6)).reshape(2, -1).T
+    ax = plot.embedding(Y, np.arange(36) % 3, marker=np.arange(36) % 2, picker=True, max_points=9)
+    render(ax)
+    assert [picked(ax, point)[1]["ind"].tolist() for point in Y] == [[row] for row in range(36)]
+    ax = plot.embedding(cloud(1000), max_points=100)
+    np.testing.assert_array_equal(offsets(ax), cloud(1000)[ax.collections[0].rows])
 
 
-def test_compare_with_missing_pairs_gives_the_models_stress():
-    D = pdist(cloud(20, 4))
-    D[::9] = np.nan
-    model = MDS(metric="precomputed", metric_mds=False).fit(D)
-    title = plot.compare(D, [model]).axes[0].get_title()
-    assert title == f"MDS\nnon-metric Stress-1 {model.stress_:.3f}"
+@pytest.mark.parametrize(
+    "style",
+    [{}, {"alpha": np.linspace(0.2, 1, 36)}, {"edgecolors": "k", "lw": np.linspace(0, 3, 36)}],
+)
+def test_the_order_of_painting_changes_no_marker(style):
+    Y, sizes = np.indices((6, 6)).reshape(2, -1).T, np.linspace(10, 90, 36)
+    ax = plot.embedding(Y, sizes / 7, s=sizes, marker=np.arange(36) % 5, legend=False, **style)
+    render(ax)
+    ax.figure.set_layout_engine("none")
+    shuffled = render(ax).copy()
+    ax.collections[0].painting_order.sort()
+    np.testing.assert_array_equal(render(ax), shuffled)
+    np.testing.assert_array_equal(render(pickle.loads(pickle.dumps(ax))), shuffled)
 
 
-@pytest.mark.parametrize("estimator", [PCA, ClassicalMDS])
-def test_scree_of_explained_variance(estimator, xp):
-    ax = plot.scree(estimator(3).fit(xp(IRIS.data)))
-    shares = [0.92462, 0.05307, 0.01710]
-    np.testing.assert_allclose([bar.get_height() for bar in ax.patches], shares, atol=1e-5)
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.cumsum(shares), atol=1e-5)
+def test_axes_are_named_for_the_method_with_their_share(xp):
+    X = xp(IRIS.data)
+    ax = plot.embedding(ClassicalMDS(3).fit(X), components=(3, 1))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("PCoA 3 (1.7%)", "PCoA 1 (92.5%)")
+    assert_close(offsets(ax), ClassicalMDS(3).fit_transform(IRIS.data)[:, [2, 0]])
+    ax = plot.embedding(PCA(2).fit(X), X=X)
+    assert ax.get_ylabel() == "PC 2 (5.3%)"
+    assert_close(offsets(ax), PCA(2).fit_transform(IRIS.data))
 
 
-def test_scree_of_residual_variance(xp):
-    model = Isomap(n_neighbors=10, n_components=3).fit(xp(make_s_curve(150, random_state=0)[0]))
-    ax = plot.scree(model, label="ten")
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), xp.back(model.residual_variance()))
-    assert (ax.get_ylabel(), ax.get_ylim()[0]) == ("residual variance", 0)
-    assert plot.scree(xp([0.3, 0.2, 0.1]), ax=ax, label="_other") is ax
-    assert entries(ax) == ["ten", "_other"]
-    assert ax.get_ylim()[1] > 0.3
+@pytest.mark.parametrize(
+    ("options", "axis", "caption"),
+    [
+        ({}, "MDS 1", "raw stress {:.4g}"),
+        ({"normalized_stress": True}, "MDS 1", "Stress-1 {:.3f}"),
+        ({"weighting": "sammon"}, "MDS 1", "Sammon's error {:.4g}"),
+        ({"metric_mds": False}, "NMDS 1", "non-metric Stress-1 {:.3f}"),
+        ({"n_components": 4}, "MDS 1", "raw stress {:.4g} in 4 dimensions"),
+    ],
+)
+def test_an_mds_map_shows_its_stress(options, axis, caption):
+    model = MDS(**options).fit(cloud(20, 6))
+    ax = plot.embedding(model)
+    assert (ax.get_xlabel(), captions(ax)) == (axis, [caption.format(model.stress_)])
 
 
-def test_shepard_draws_every_pair_once(xp):
-    X = cloud(30, 4)
-    model = MDS(metric="manhattan").fit(xp(X))
-    Y = xp.back(model.embedding_)
-    expected = in_order(np.c_[pdist(X, "cityblock"), pdist(Y)])
-    for ax in (
-        plot.shepard(model),
-        plot.shepard(xp(X), model),
-        plot.shepard(xp(X), xp(Y), metric="manhattan"),
-        plot.shepard(xp(pdist(X, "cityblock")), xp(Y), metric="precomputed"),
-    ):
-        np.testing.assert_allclose(in_order(offsets(ax)), expected)
-        assert entries(ax) == ["equal distance"]
+def test_a_palette_gives_each_class_its_colour():
+    ax = plot.embedding(cloud(4), [2.5, 1, None, 1], palette={1: "red", 7: "k", 2.5: (0, 0, 1)})
+    expected = [(0, 0, 1, 1), (1, 0, 0, 1), GREY, (1, 0, 0, 1)]
+    np.testing.assert_array_equal(colours_by_point(ax, cloud(4)), expected)
 
 
-@pytest.mark.parametrize("n_landmarks", [None, 20])
-def test_shepard_of_isomap_uses_geodesics(n_landmarks, xp):
-    X = make_s_curve(100, random_state=0)[0]
-    model = Isomap(n_neighbors=8, n_landmarks=n_landmarks).fit(xp(X))
-    ax = plot.shepard(model)
-    given = squareform(xp.back(model.dist_matrix_), checks=False)
-    expected = np.c_[given, pdist(xp.back(model.embedding_))]
-    np.testing.assert_allclose(in_order(offsets(ax)), in_order(expected))
-    assert ax.get_xlabel() == "geodesic distance"
+def test_a_second_grouping_is_shown_by_shape_and_matched_by_name():
+    Y = pd.DataFrame(cloud(4), list("abcd"))
+    meta = pd.DataFrame({"site": list("xxyy"), "year": [2020, 2021] * 2}, list("abcd"))[::-1]
+    ax = plot.embedding(procrustes(Y, Y), meta.site, marker=meta.year)
+    assert entries(ax) == ["site", "x", "y", "year", "2020", "2021"]
+    assert [handle.get_marker() for handle in ax.get_legend().legend_handles[4:]] == ["o", "^"]
+    corners = [len(path.vertices) - 1 for path in ax.collections[0].get_paths()]
+    assert corners[1] == corners[3] == 3 < corners[0] == corners[2]
+    assert entries(plot.embedding(Y, meta.site, marker=meta.site)) == ["x", "y"]
+    assert plot.embedding(Y, marker=(5, 1)).get_legend() is None
 
 
-def test_shepard_leaves_out_missing_and_unweighted_pairs(xp):
-    D, weights = pdist(cloud(20, 3)), np.ones(190)
-    D[::7], weights[::5] = np.nan, 0
-    model = MDS(metric="precomputed").fit(xp(D), weights=xp(weights))
-    drawn = offsets(plot.shepard(model, weights=xp(weights)))
-    np.testing.assert_allclose(np.sort(drawn[:, 0]), np.sort(D[~np.isnan(D) & (weights > 0)]))
+@pytest.mark.parametrize(
+    ("source", "kind"), [("generated", "se"), ("generated", "sd"), ("published", "se")]
+)
+def test_ellipses_as_in_vegan(source, kind):
+    r = load(source)
+    ax = plot.embedding(r["envfit_factor"]["points"], r["envfit_factor"]["groups"], ellipses=kind)
+    angles = np.linspace(0, 6, 9)
+    for patch, ellipse in zip(ax.patches, r[f"ordiellipse_{kind}_95"].values(), strict=True):
+        rim = patch.get_patch_transform().transform(np.c_[np.cos(angles), np.sin(angles)])
+        rim -= ellipse["center"]
+        mahalanobis = np.sqrt(np.sum(rim @ np.linalg.inv(ellipse["cov"]) * rim, axis=1))
+        np.testing.assert_allclose(mahalanobis, ellipse["scale"], rtol=1e-8)
 
 
-@pytest.mark.parametrize("ties", ["primary", "secondary"])
-def test_the_monotone_fit_gives_the_models_stress(ties):
-    D = np.ceil(pdist(cloud(25, 4)))
-    model = MDS(metric="precomputed", metric_mds=False, ties=ties).fit(D)
-    ax = plot.shepard(model)
-    (x, fit), (given, embedded) = ax.lines[0].get_data(), in_order(offsets(ax)).T
-    assert entries(ax) == ["monotone fit"]
-    assert (np.diff(fit) >= 0).all()
-    if ties == "secondary":
-        np.testing.assert_allclose(fit, IsotonicRegression().fit(given, embedded).predict(x))
-        fit = fit[np.searchsorted(x, given)]
-    stress = np.sqrt(((fit - embedded) ** 2).sum() / (embedded**2).sum())
-    assert stress == pytest.approx(model.stress_, rel=1e-2)
+def test_hulls_hold_all_points_and_take_groups_of_any_shape():
+    Y = np.r_[cloud(500), [[0, 0], [1, 1], [2, 2]], [[5, 5]] * 3, [[7, 1]], [[9, 9]]]
+    groups = [*"a" * 500, *"bbbcccd", None]
+    ax = plot.embedding(Y, groups, hulls=True, ellipses=True, max_points=50)
+    render(ax)
+    assert [isinstance(patch, Ellipse) for patch in ax.patches] == [False, True] * 3 + [False]
+    corners = ax.patches[0].get_xy()[:-1]
+    np.testing.assert_array_equal(in_order(corners), in_order(Y[ConvexHull(Y[:500]).vertices]))
 
 
-@pytest.mark.parametrize("n", [300, 2500])
-@pytest.mark.parametrize("form", ["points", "table"])
-def test_sampled_pairs_match_and_repeat(form, n):
-    Y = cloud(n)
-    X, metric = (Y, None) if form == "points" else (pdist(Y), "precomputed")
-    first, again = (offsets(plot.shepard(X, 2 * Y, metric=metric, max_pairs=999)) for _ in "ab")
-    assert len(np.unique(first[:, 0])) == 999
-    np.testing.assert_allclose(first[:, 1], 2 * first[:, 0])
-    np.testing.assert_array_equal(first, again)
+@pytest.mark.parametrize("n", [50, 200])
+def test_labels_cover_no_other_and_those_left_out_are_counted(n):
+    Y = np.r_[cloud(n - 10), np.zeros((10, 2))]
+    ax = plot.embedding(Y, np.arange(n) % 3, labels=[f"sample {row}" for row in range(n)])
+    render(ax)
+    found = labelled(ax)
+    assert all(tuple(Y[int(text.split()[1])]) == at for text, at in found.items())
+    boxes = [Text.get_window_extent(text) for text in ax.texts[: len(found)]]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+    notes = [text.get_text() for text in ax.texts[len(found) :]]
+    assert notes == ([] if n == 50 else [f"{len(found)} of 200 labels"])
 
 
-def test_shepard_takes_memory_linear_in_the_points():
-    X = cloud(200_000, 3)
-    plot.shepard(X[:3000], X[:3000, :2])
-    tracemalloc.start()
-    try:
-        ax = plot.shepard(X, X[:, :2])
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 10 * X.nbytes
-    assert ax.texts[0].get_text() == "20,000 of 19,999,900,000 pairs"
+PATH = nx.path_graph("dacb")
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        PATH,
+        list(PATH.edges),
+        nx.to_pandas_edgelist(PATH),
+        nx.to_pandas_adjacency(PATH),
+        nx.to_scipy_sparse_array(PATH, list("abcd")) * 0,
+        nx.to_numpy_array(PATH, list("abcd")),
+        [(3, 0), (0, 3), (0, 2), (2, 1), (1, 1)],
+    ],
+)
+def test_edges_as_people_hold_them(edges):
+    Y = cloud(4)
+    ax = plot.embedding(pd.DataFrame(Y, list("abcd")), edges=edges)
+    np.testing.assert_array_equal(ax.collections[1].get_segments(), Y[[[0, 2], [0, 3], [1, 2]]])
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_the_edges_of_isomap(d):
+    model = Isomap(n_components=d).fit(cloud(40, 3))
+    ax = plot.embedding(model, edges=True)
+    render(ax)
+    assert len(ax.collections[1].get_segments()) == model.graph_.nnz / 2

@@ -1,0 +1,1 @@
+"""Maps: their points, and what is drawn around them."""

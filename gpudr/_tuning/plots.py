@@ -1,0 +1,19 @@
+"""How much a picture holds before it is drawn from a sample, which it then says."""
+
+MOST_POINTS = 60_000  # that Matplotlib draws in about half a second
+MOST_EDGES = 100_000  # in about a second
+RASTERIZED_FROM = 5000  # markers or edges: a vector file with each of more is slow to open
+
+MOST_LABELS = 500  # more than a page has room for
+LABEL_POSITIONS = 1200  # tried for each label
+LABELS_OFF_LEADERS = 100  # up to which labels also keep off each other's lines, which is slower
+LABEL_OBSTACLES = 1000  # points that labels keep off
+
+# Of a table of distances, a Shepard plot looks among so many points: too few to compile anything.
+SHEPARD_POINTS = 700
+SHEPARD_POINTS_WITH_GAPS = 2000
+ROW_WORK = 1e4  # for each point, to sample a model's own distances
+
+MEASURED_GEODESICS = 200_000_000  # about two seconds of shortest paths
+FEWEST_MEASURED = 100  # points, however many their geodesics
+WHOLE_SPECTRUM_POINTS = 2000  # up to which a scree plot finds every eigenvalue
