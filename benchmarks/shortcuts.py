@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits, make_swiss_roll
 
 from gpudr import Isomap, metrics
 
-FIRST_SEED = 1_000_000  # the method was tuned on lower ones
+FIRST_SEED = 2_000_000  # the method was tuned on lower ones
 UNROLLED = 0.99  # the rank correlation of the first axis with the position along the roll
 NEIGHBORS = (8, 10, 12, 15)
 # Noise, and the fraction of the points that are strewn over the roll's bounding box.

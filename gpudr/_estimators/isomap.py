@@ -69,6 +69,7 @@ class Isomap(ProximityEstimator[IsomapModel]):
     prune_shortcuts : bool, default=False
         Drop the edges that cut across the sheet, as noise and stray points make them: those
         whose ends share few neighbours and are otherwise many hops apart. The graph stays whole.
+        Noise needs 8 neighbours or more, and a closed curve may be cut where it is thin.
         `transform` likewise drops the neighbours that are many hops from a new point's nearest.
     random_state : int, RandomState or None, default=None
         Chooses the landmarks and the eigensolver's start. None is a fixed seed.

@@ -66,11 +66,8 @@ SPACING_SAMPLE_ROWS = 24
 # In pruning, an edge's support is the Jaccard index of its ends' neighbourhoods, plus a bonus.
 MUTUAL_BONUS = 0.1
 TRUSTED_SUPPORT = 0.4
-# A thinner skeleton would crumble, so the best edges are trusted up to the lesser of these.
-TRUSTED_PER_POINT = 4
-TRUSTED_FRACTION = 0.92
-# A shortcut saves more than so many hops, and more than this fraction of the graph's diameter.
-DETOUR_HOPS = 10
-DETOUR_FRACTION = 0.15
+TRUSTED_PER_POINT = 4  # edges, the best, whatever their support: a thinner skeleton would crumble
+LOPSIDED_RATIO = 1.7  # of an edge to an end's farthest neighbour, beyond which it is never trusted
+DETOUR_HOPS = 10  # a shortcut saves more
 HOP_PIVOTS = 4
 PRUNING_ROUNDS = 3

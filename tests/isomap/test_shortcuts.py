@@ -78,6 +78,15 @@ def test_a_noisy_roll_is_unrolled(k):
     assert edge_set(reused.set_params(metric="euclidean").fit(X * 1e-3 + 5)) == edge_set(model)
 
 
+def test_a_cloud_of_stray_points_bridges_nothing():
+    X, position = make_swiss_roll(5000, noise=0.2, random_state=0)
+    X = np.r_[X, np.random.default_rng(0).uniform(X.min(axis=0), X.max(axis=0), (150, 3))]
+    model = Isomap(n_neighbors=12, n_landmarks=30)
+    assert rank_correlation(model.fit_transform(X), position) < 0.9
+    model.set_params(prune_shortcuts=True)
+    assert rank_correlation(model.fit_transform(X), position) > 0.99
+
+
 def cylinder():
     angle, height = np.random.default_rng(0).random((2, 1000))
     return np.c_[np.cos(2 * np.pi * angle), np.sin(2 * np.pi * angle), height]

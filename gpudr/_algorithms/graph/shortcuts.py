@@ -1,9 +1,8 @@
 """Shortcuts: the edges that cut across a sheet (Balasubramanian and Schwartz 2002).
 
 An edge has support if its ends chose each other and have many neighbours in common (Jarvis and
-Patrick 1973). The best such edges and a spanning tree make a skeleton. Any other edge is put back,
-unless the skeleton shows that its ends are many hops apart. No length is looked at, so the density
-of the points does not matter.
+Patrick 1973). The best such edges and a spanning tree make a skeleton, in which stray points hang
+by one edge. Any other edge is put back, unless the skeleton shows its ends to be many hops apart.
 """
 
 from typing import NamedTuple
@@ -25,10 +24,9 @@ class Hops(NamedTuple):
     from_pivots: np.ndarray  # a row for each pivot
 
     def far_apart(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        most = max(tuning.DETOUR_HOPS, int(tuning.DETOUR_FRACTION * self.from_pivots.max()))
         far = np.zeros(len(a), bool)
         for hops in self.from_pivots:
-            far |= np.abs(hops.take(a) - hops.take(b)) > most
+            far |= np.abs(hops.take(a) - hops.take(b)) > tuning.DETOUR_HOPS
         return far
 
 
@@ -36,21 +34,28 @@ def prune(graph: Graph, chosen: Edges) -> tuple[Graph, Hops]:
     """A connected graph without its shortcuts. `chosen` is each point's own list of neighbours."""
     n = graph.shape[0]
     edges = _each_once(graph)
-    support = _support(graph, edges, chosen)
-    count = int(min(tuning.TRUSTED_PER_POINT * n, tuning.TRUSTED_FRACTION * len(support)))
-    least = min(tuning.TRUSTED_SUPPORT, -np.partition(-support, count)[count])
-    costs = edges._replace(lengths=1 / np.minimum(support, least))
-    tree = minimum_spanning_tree(as_matrix(costs, (n, n), np.float64))
-    skeleton = tree + as_matrix(costs.where(support >= least), (n, n), np.float64)
-    # The skeleton has cracks, which each round closes further from their tips.
+    votes = as_matrix(chosen._replace(lengths=np.ones(len(chosen.tails))), (n, n), np.float32)
+    mutual = (votes + votes.T)[edges.tails, edges.heads] == 2
+    if not mutual.any():  # a caller's graph may list each edge once
+        chosen, mutual = to_edges(graph), ~mutual
+    support = _jaccard(graph, edges) + tuning.MUTUAL_BONUS * mutual
+    weak = max(0, len(support) - tuning.TRUSTED_PER_POINT * n)
+    trusted = min(tuning.TRUSTED_SUPPORT, np.partition(support, weak)[weak])
+    lopsided = _lopsided(edges, chosen, n)
+    # The tree takes the trusted edges first, and the lopsided ones last.
+    costs = edges._replace(lengths=1 - np.minimum(support, trusted) + lopsided)
+
+    def matrix(among: np.ndarray | slice) -> CsrArray:
+        return as_matrix(costs.where(among), (n, n), np.float64)
+
+    skeleton = minimum_spanning_tree(matrix(slice(None))) + matrix((support >= trusted) & ~lopsided)
     for _ in range(tuning.PRUNING_ROUNDS):
         hops = _hops_in(skeleton + skeleton.T)
         kept = ~hops.far_apart(edges.tails, edges.heads)
         if kept.all():
             return graph, hops
-        if np.count_nonzero(kept) == skeleton.nnz:
-            break
-        skeleton = as_matrix(costs.where(kept), (n, n), np.float64)
+        # The skeleton has cracks, which each round closes further from their tips.
+        skeleton = skeleton + matrix(kept & ~lopsided)
     return undirected(edges.where(kept), n, graph.dtype), hops
 
 
@@ -69,15 +74,19 @@ def _each_once(graph: Graph) -> Edges:
     return edges.where((lead > 0) | ((lead == 0) & (edges.tails < edges.heads)))
 
 
-def _support(graph: Graph, edges: Edges, chosen: Edges) -> np.ndarray:
-    votes = as_matrix(chosen._replace(lengths=np.ones(len(chosen.tails))), graph.shape, np.float32)
-    votes = (votes + votes.T)[edges.tails, edges.heads]
-    mutual = votes == votes.max()  # a caller's graph may list each edge once
+def _jaccard(graph: Graph, edges: Edges) -> np.ndarray:
+    """Of the neighbourhoods of each edge's ends, which themselves belong to both."""
     shared = count_shared(graph, edges.tails, edges.heads)
     degrees = np.diff(graph.indptr)
-    # Each end belongs to both neighbourhoods.
-    jaccard = (shared + 2) / (degrees[edges.tails] + degrees[edges.heads] - shared)
-    return jaccard + tuning.MUTUAL_BONUS * mutual
+    return (shared + 2) / (degrees[edges.tails] + degrees[edges.heads] - shared)
+
+
+def _lopsided(edges: Edges, chosen: Edges, n: int) -> np.ndarray:
+    """Whether each edge reaches far beyond the neighbours of one end, as a stray point's do."""
+    reach = np.zeros(n, chosen.lengths.dtype)
+    np.maximum.at(reach, chosen.tails, chosen.lengths)
+    shorter = np.minimum(reach[edges.tails], reach[edges.heads])
+    return edges.lengths / tuning.LOPSIDED_RATIO > shorter
 
 
 def _hops_in(graph: CsrArray) -> Hops:
