@@ -10,3 +10,4 @@ SHARE_ALONE = 1 / 2  # if the geodesics are too many to store
 FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one takes more rounds
 VERTICES_PER_WARP = 8  # a frontier seldom holds more than one vertex in so many
 ROUNDS_PER_SYNC = 8
+THREAD_DEPTH = 4  # edges on a path over √n, from which a few sources are left to the host

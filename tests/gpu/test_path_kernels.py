@@ -8,8 +8,13 @@ from kernel_checks import (
     check_paths,
     linked,
     neighbors,
+    recorded_launches,
 )
+from support import assert_close
 
+import gpudr
+from gpudr._algorithms.graph.geodesics import Geodesics
+from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._kernels.jit import forms
 from gpudr._kernels.paths import gpu
 from gpudr._tuning import gpu as tuning
@@ -128,3 +133,22 @@ def test_one_batch_spreads_over_many_blocks(device, counters, hierarchy):
         check_paths(device, graph, "float32", hierarchy, np.array([[0]]))
     kernel = "_sweep_level_gpu" if hierarchy else "_relax_gpu"
     assert counts[f"blocks/{kernel}"] > 10 * counts[f"launches/{kernel}"] > 0
+
+
+@pytest.mark.parametrize(("width", "on_device"), [(1, True), (0, False)])
+def test_landmark_geodesics_run_on_the_device_unless_the_graph_is_a_thread(gpu, width, on_device):
+    X = np.c_[np.arange(200) / 100, width * np.random.default_rng(0).random(200)]
+    model = gpudr.Isomap(n_neighbors=4 + 4 * width, n_components=1, n_landmarks=6)
+    with recorded_launches() as launches:
+        Y = model.fit_transform(gpu(X))
+    assert ("_relax_gpu" in {launch.name for launch in launches}) == on_device
+    assert_close(Y, model.set_params(backend="numpy").fit_transform(X))
+
+
+def test_geodesics_of_a_hierarchy_are_found_once_if_they_fit(device, counters):
+    paths = Geodesics(chain(np.ones(759, np.float32)), "auto", 760, device)
+    assert paths.plan.hierarchy
+    with counters.counting() as counts, Passes(paths) as passes:
+        for _ in range(2):
+            passes.reduce(lambda *args: None, device.zeros(760), (760,), stage="paths")
+    assert counts["launches/_phast_gpu"] == 1

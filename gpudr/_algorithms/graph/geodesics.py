@@ -116,8 +116,7 @@ class RenumberedGeodesics(PanelSource):
         self.engine = make_engine(plan, device)
         self.is_view = self.engine.table is not None
         self.by_column = self.engine.by_column
-        # A hierarchy's sweep is as quick as reading from memory.
-        self.worth_caching = not self.is_view and plan.hierarchy is None
+        self.worth_caching = not (self.is_view or self.engine.as_quick_as_memory)
         self.worth_caching_in_part = self.engine.reuses
 
     def recipe(self) -> Callable[[Device], PanelSource] | None:

@@ -1,5 +1,6 @@
 """The choice of a route to shortest paths, and the plan and engine that carry it out."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -26,6 +27,7 @@ from gpudr._runtime.config import setting
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.memory import block_length, fits
 from gpudr._tuning import paths as tuning
+from gpudr._tuning.gpu import THREAD_DEPTH
 
 PathMethod = Literal["auto", "relax", "D", "FW"]
 
@@ -52,7 +54,8 @@ def select_route(
         return relaxation
     scattered = n_sources * tuning.SCATTERED_SOURCES < n
     if scattered and (directed or n_sources < tuning.MANY_SOURCES):
-        return Route.DIJKSTRA
+        stays_on_gpu = device.is_gpu and not directed and not _is_thread(graph)
+        return relaxation if stays_on_gpu else Route.DIJKSTRA
     if compiled:
         # Relaxation visits every vertex, and a search only those that it reaches.
         reaches_few = directed and _mean_reach(graph) < tuning.LEAST_REACH * n
@@ -82,6 +85,16 @@ def _is_symmetric(graph: Graph) -> bool:
     mirror = graph.T.tocsr()
     names = "indptr", "indices", "data"
     return all(np.array_equal(getattr(graph, name), getattr(mirror, name)) for name in names)
+
+
+def _is_thread(graph: Graph) -> bool:
+    """Whether paths have far more edges than in a sheet. Each would cost a GPU a launch."""
+    order, parents = breadth_first_order(graph, 0)
+    vertex = order[-1]
+    for _ in range(THREAD_DEPTH * math.isqrt(graph.shape[0])):
+        if (vertex := parents[vertex]) < 0:
+            return False
+    return True
 
 
 def _mean_reach(graph: Graph) -> float:
@@ -145,6 +158,7 @@ class Engine:
     table: Array = None  # all the distances, if it only looks them up
     by_column: bool = False  # whether its distances lie by columns, in a tile
     reuses: bool = False  # whether `solve` gains from rows that are known already
+    as_quick_as_memory: bool = False  # whether storing its distances would gain nothing
 
 
 def make_engine(plan: Plan, device: Device) -> Engine:
@@ -168,6 +182,9 @@ def make_engine(plan: Plan, device: Device) -> Engine:
     if form == "cpu":
         solve = Phast(plan.hierarchy) if plan.hierarchy else Relaxation(graph)
         batch = lane_count(graph.dtype)
-        return Engine(solve, batch, device, by_column=True, reuses=not plan.hierarchy)
+        sweeps = plan.hierarchy is not None
+        return Engine(
+            solve, batch, device, by_column=True, reuses=not sweeps, as_quick_as_memory=sweeps
+        )
     batch = block_length(device, row_bytes)
     return Engine(PortableRelaxation(graph, device), batch, device, by_column=True)
