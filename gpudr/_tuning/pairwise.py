@@ -7,6 +7,9 @@ DIRECT_FEATURES_PER_OPERATION = 2
 
 DIRECT_FEATURES = 12  # up to which differences are as quick as a matrix product
 DIRECT_QUERIES = 2  # up to which a product does not repay its factors
+# From so many features and points, it pays to look for a lattice, whose product is in float32.
+LATTICE_FEATURES = 128
+LATTICE_POINTS = 1000
 # A block is computed again by differences if this fraction of it, and so many pairs, cancel.
 CANCELED_FRACTION = 1 / 8
 CANCELED_PAIRS = 128

@@ -11,6 +11,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from support import assert_close, cloud
 
 from gpudr import ClassicalMDS, Isomap, config_context, pairwise_distances
+from gpudr._kernels.distances.lattice import find_lattice
 from gpudr._runtime.devices.device import device_of
 
 NORMS = [("euclidean", {}), ("sqeuclidean", {}), ("cityblock", {}), ("chebyshev", {})]
@@ -144,3 +145,27 @@ def test_parameters_may_be_device_arrays(xp, metric, key):
         parameter[...] = parameter * 9
     assert_close(model.transform(xp(X)), before, 0)
     assert_close(pickle.loads(pickled).transform(X), before, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_lattice"),
+    [
+        (lambda X: X, True),
+        (lambda X: X / 255, True),
+        (lambda X: (X / 255 - 0.29) / 0.35, True),
+        (lambda X: X // 128 + 2.0**40, True),
+        (lambda X: X + 1e-9 * (np.arange(40) == 5)[:, None], False),  # in a row that is not sampled
+        (lambda X: X * (1 + (np.arange(40) == 5))[:, None], False),
+        (lambda X: X / X.std(axis=0), False),
+    ],
+)
+def test_pixels_are_multiplied_exactly_in_float32(xp, monkeypatch, change, is_lattice):
+    monkeypatch.setattr("gpudr._tuning.pairwise.LATTICE_POINTS", 0)
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 1500)).astype(float)
+    pixels[:3] = 0  # whose sums float32 could not hold whole
+    pixels[1, 0] = 1
+    X = change(pixels)
+    there = xp(X)
+    with device_of(there).current():
+        assert (find_lattice(there, device_of(there)) is not None) == is_lattice
+    np.testing.assert_allclose(xp.back(pairwise_distances(there)), cdist(X, X), 1e-12)
