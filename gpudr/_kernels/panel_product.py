@@ -8,6 +8,7 @@ import numpy as np
 from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.jit.forms import (
     VECTORS,
+    VECTORS_AT_ONCE,
     Body,
     add_product,
     cpu_kernel,
@@ -27,6 +28,7 @@ from gpudr._runtime.memory import block_length
 from gpudr._tuning import eigen as tuning
 
 _COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
+_FEW_COLUMNS = 64  # or in the first, for a processor whose registers hold half of the vectors
 _LONGEST_SUM = 8192  # terms that are added in the panel's own precision
 
 # On the GPU. A tile and two sets of its vectors fill the 48 KiB of shared memory in float64.
@@ -127,10 +129,11 @@ def _multiply_cpu(
     width: int,
 ) -> None:
     """Four rows at a time, whose vectors and sums stay in registers."""
-    S = np.empty((4, _COLUMNS))
-    for start in range(left, right, _COLUMNS):
+    n_columns = _COLUMNS if VECTORS_AT_ONCE == VECTORS else _FEW_COLUMNS
+    S = np.empty((4, n_columns))
+    for start in range(left, right, n_columns):
         lo = np.uint64(start)  # unsigned, which spares the test for negative indices
-        count = np.uint64(min(_COLUMNS, right - start))
+        count = np.uint64(min(n_columns, right - start))
         for i in range(top, bottom, 4):
             # Rows past the end repeat the last, with weight zero.
             for r in range(4):
@@ -138,7 +141,7 @@ def _multiply_cpu(
                 factor = weight * (i + r < bottom)
                 for j in range(count):
                     S[r, j] = factor * mapped(np.float64(matrix[row, lo + j]), parameter)
-            for group in range(0, width, VECTORS):
+            for group in range(0, width, VECTORS_AT_ONCE):
                 a = (row_offset + i) * width + group
                 b = (row_offset + min(i + 1, bottom - 1)) * width + group
                 c = (row_offset + min(i + 2, bottom - 1)) * width + group

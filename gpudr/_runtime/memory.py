@@ -1,15 +1,17 @@
 """How much memory a job may use, and how large its blocks are."""
 
+import math
 import sys
 
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices import gpu
-from gpudr._runtime.devices.device import Device
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.host_memory import free_host
 from gpudr._tuning import runtime as tuning
 
 _TRIVIAL = 1 << 24  # bytes that are not worth asking the system about
 _LARGE = 1 << 26
+_CACHE_LINE = 64
 _BLOCKS_IN_LIMIT = 16  # leaves room for a block's temporaries
 
 
@@ -57,6 +59,16 @@ def block_length(device: Device, unit_bytes: float, host_bytes: int = tuning.BLO
     else:
         size = min(host_bytes, (setting("memory_limit") or sys.maxsize) // _BLOCKS_IN_LIMIT)
     return max(1, int(size // max(unit_bytes, 1)))
+
+
+def aligned_zeros(shape: tuple[int, ...], device: Device) -> Array:
+    """In float64, from the start of a cache line: a vector that lies across two is slow to load."""
+    if not device.is_host:
+        return device.zeros(shape)
+    size = math.prod(shape)
+    spare = device.zeros(size + _CACHE_LINE // 8)
+    start = -spare.ctypes.data % _CACHE_LINE // 8
+    return spare[start : start + size].reshape(shape)
 
 
 def _text(size: float) -> str:

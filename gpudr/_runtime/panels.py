@@ -15,7 +15,7 @@ import numpy as np
 from gpudr._runtime.blocks import accumulate, even_length, map_blocks, slices
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.job import progress
-from gpudr._runtime.memory import block_length, fits, memory_limit
+from gpudr._runtime.memory import aligned_zeros, block_length, fits, memory_limit
 from gpudr._tuning import runtime as tuning
 
 # Called as step(panel, rows, out, vectors), and adds to `out`. It is pickled to go to a worker.
@@ -150,7 +150,7 @@ def reduce_panels(
     totals = accumulate(
         lambda out, rows: step((cache or source).panel(rows), rows, out, vectors),
         panels[::-1] if largest_first else panels,
-        lambda: device.zeros(shape),
+        lambda: aligned_zeros(shape, device),
         device,
         stage,
         growth=0.5 if largest_first else 2,

@@ -19,7 +19,8 @@ KEPT_BLOCKS = 2
 
 # Vectors in a block besides the wanted ones. Where a pass costs far more than its arithmetic,
 # wide blocks save passes.
-SPARE_VECTORS = 8
+SPARE_VECTORS = 6
+LEAST_BLOCK = 10  # which leaves room for residuals beside the probes
 SPARE_VECTORS_IF_COSTLY = 24
 
 # The start is made from one column of the matrix for so many points, up to a limit.

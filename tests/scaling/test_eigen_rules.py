@@ -41,7 +41,8 @@ def test_a_solver_keeps_whole_any_group_of_equal_eigenvalues(dtype, groups):
     [
         (400, 2, True, "2GB", (10, 14, 10)),
         (10_000, 2, True, "2GB", (128, 16, 16)),
-        (10_000, 20, False, "2GB", (128, 64, 32)),
+        (10_000, 10, True, "2GB", (128, 32, 16)),
+        (10_000, 20, False, "2GB", (128, 48, 32)),
         (100_000, 2, False, "2GB", (384, 32, 16)),
         (100_000, 2, True, "2GB", (384, 64, 32)),
         (100_000, 2, False, "1GB", (128, 32, 16)),

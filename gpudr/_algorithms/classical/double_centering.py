@@ -27,13 +27,14 @@ from gpudr._algorithms.units import in_units, unit_for
 from gpudr._kernels.jit.forms import Body
 from gpudr._kernels.panel_product import multiply_panel, padded_width, squared
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
-from gpudr._runtime.memory import fits, require, require_if_large
+from gpudr._runtime.memory import aligned_zeros, fits, require, require_if_large
 from gpudr._tuning import eigen as tuning
 
 _USE_LESS = "Use fewer components, fewer points or, if the method has them, n_landmarks"
 _FLOAT32_RESOLVES = 1e-3  # of the largest eigenvalue
 _FEW_DIGITS = 1e3  # times its noise, under which an eigenvalue is found again in float64
 _START_BYTES = 32  # for each entry of the sampled columns, with room for their temporaries
+FEW_AXES = 8  # whose memory is linear in n, and is taken whatever the limit
 _GUESS_NOISE = 0.01  # the norm of the random vector that is added to a guess
 
 
@@ -84,13 +85,13 @@ def plan_krylov(n: int, k: int, worth_caching: bool, device: Device) -> KrylovPl
     """A pass gains nearly as much from a few vectors as from many, so most plans are narrow."""
     n_columns = min(n // tuning.POINTS_PER_START_COLUMN, tuning.START_COLUMNS)
     if n <= tuning.MANY_POINTS:
-        block = k + tuning.SPARE_VECTORS
+        block = max(k + tuning.SPARE_VECTORS, tuning.LEAST_BLOCK)
         # The first pass also has k + 1 random vectors and a column of ones.
         return KrylovPlan(n_columns, padded_width(block + k + 2, n), padded_width(block, n))
     if fits(_START_BYTES * n * tuning.MANY_START_COLUMNS, device):
         n_columns = tuning.MANY_START_COLUMNS
     n_spare = tuning.SPARE_VECTORS_IF_COSTLY if worth_caching else tuning.SPARE_VECTORS
-    block = padded_width(k + n_spare, n)
+    block = padded_width(max(k + n_spare, tuning.LEAST_BLOCK), n)
     return KrylovPlan(n_columns, 2 * block, block)
 
 
@@ -128,8 +129,9 @@ class DoubleCentered:
     def _squares_times(self, V: Array, width: int) -> Array:
         """The squares without their constant term, times `V` filled up to `width` with ones."""
         n = V.shape[0]
-        factor = self.device.full((n, padded_width(width, n)), 1.0)
+        factor = aligned_zeros((n, padded_width(width, n)), self.device)
         factor[:, : V.shape[1]] = V
+        factor[:, V.shape[1] : width] = 1.0
         step = partial(_multiply, self.squares)
         return self.passes.reduce(step, factor, factor.shape, stage="eigenvectors")[:, :width]
 
@@ -227,7 +229,7 @@ class DoubleCentered:
             noise = max(pairs.noise, eigenvalue_noise(scale, source.dtype))
             return Solution(replace(pairs, noise=noise), row_means)
         plan = plan_krylov(n, k, source.worth_caching, device)
-        if k > tuning.SPARE_VECTORS:
+        if k > FEW_AXES:
             job = f"Finding {k:,} axes of {n:,} points"
             require_if_large(bytes_needed(n, plan.block), device, job, _USE_LESS)
         space, row_means = self._first_pass(k, plan, guess, rng)

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 import array_api_extra as xpx
 import numpy as np
 
-from gpudr._algorithms.classical.double_centering import DoubleCentered, Squares, plain_squares
+from gpudr._algorithms.classical.double_centering import (
+    FEW_AXES,
+    DoubleCentered,
+    Squares,
+    plain_squares,
+)
 from gpudr._algorithms.classical.double_centering import needs_float64 as needs_float64
 from gpudr._algorithms.classical.gower import Gower
 from gpudr._algorithms.eigen.dense import Eigenpairs
@@ -23,7 +28,6 @@ _ABOVE_ROUNDING = 1e-5  # more than the rounding of float32 distances can make o
 
 _EMBEDDING_COPIES = 5
 _TINY = 1e-300
-_FEW_AXES = 8  # whose memory is linear in n, and is taken whatever the limit
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Scaling:
 
 def require_embedding(n: int, k: int, copies: int, device: Device) -> None:
     job = f"A map of {n:,} points in {k:,} dimensions"
-    if k > _FEW_AXES:
+    if k > FEW_AXES:
         require_if_large(8 * copies * n * k, device, job, "Use fewer components")
 
 

@@ -7,13 +7,14 @@ from gpudr._runtime.devices.device import Array
 
 WARP = 32
 ROW_BYTES = 512  # of one vertex's lanes on the CPU: eight AVX-512 registers
-VECTORS = 16  # that the CPU's product takes at a time
+VECTORS = 16  # the product takes a multiple of so many
 
 cuda: Any = None  # cupyx.jit, inside a GPU kernel
 # These exist on the CPU alone (see `simd`).
 store: Any = None
 prefetch: Any = None
 any_less: Any = None
+VECTORS_AT_ONCE: Any = None
 load_vectors: Any = None
 add_product: Any = None
 

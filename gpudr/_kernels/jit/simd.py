@@ -13,6 +13,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -148,6 +149,10 @@ def _add_product(
 _add: Any = _plus
 overload(operator.add)(lambda a, b: (lambda a, b: _add(a, b)) if isinstance(a, Lanes) else None)
 
+# The product's sums must stay in registers, and only AVX-512 has room for all of them.
+_FEATURES = numba.config.CPU_FEATURES or get_host_cpu_features()  # type: ignore[attr-defined]
+_VECTORS_AT_ONCE = primitives.VECTORS if "+avx512f" in _FEATURES else primitives.VECTORS // 2
+
 PRIMITIVES = {
     "sqrt": math.sqrt,
     "fabs": abs,
@@ -155,7 +160,8 @@ PRIMITIVES = {
     "maximum": max,
     "differs": numba.njit(inline="always")(primitives.differs),
     "load": _loader(lambda dtype: primitives.ROW_BYTES * 8 // dtype.bitwidth),
-    "load_vectors": _loader(lambda dtype: primitives.VECTORS),
+    "VECTORS_AT_ONCE": _VECTORS_AT_ONCE,
+    "load_vectors": _loader(lambda dtype: _VECTORS_AT_ONCE),
     "prefetch": _prefetch,
     "store": _store,
     "any_less": _any_less,
