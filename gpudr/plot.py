@@ -245,7 +245,7 @@ def interactive(
     Returns
     -------
     plotly.graph_objects.Figure
-        With a WebGL trace for each class. A trace's `customdata` holds its rows.
+        Of WebGL traces, whose `customdata` are their rows.
 
     Examples
     --------

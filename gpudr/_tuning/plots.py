@@ -3,6 +3,7 @@
 MOST_POINTS = 60_000  # that Matplotlib draws in about half a second
 MOST_EDGES = 100_000  # in about a second
 RASTERIZED_FROM = 5000  # markers or edges: a vector file with each of more is slow to open
+ROUND_SOLID_MARKERS = 20_000  # up to which an interactive 3-D map has them; squares turn faster
 
 MOST_LABELS = 500  # more than a page has room for
 LABEL_POSITIONS = 1200  # tried for each label

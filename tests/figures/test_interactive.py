@@ -45,10 +45,17 @@ def test_markup_stays_text():
 
 
 def test_a_rare_class_lies_on_top_and_keeps_its_place_in_the_legend():
-    common, rare = plot.interactive(cloud(5000), np.arange(5000) > 5).data
+    *_, common, rare = plot.interactive(cloud(5000), np.arange(5000) > 5).data
     assert (rare.name, len(rare.x)) == ("False", 6)
     assert rare.legendrank < common.legendrank
     assert rare.marker.size > common.marker.size
+
+
+def test_large_classes_are_interleaved_and_have_one_legend_entry():
+    traces = plot.interactive(cloud(6000), np.arange(6000) % 2).data
+    assert [trace.legendgroup for trace in traces] == list("010101")
+    assert [trace.name for trace in traces if trace.showlegend] == ["0", "1"]
+    assert sorted(np.concatenate([trace.customdata for trace in traces])) == list(range(6000))
 
 
 def test_without_plotly_the_extra_is_named(monkeypatch):

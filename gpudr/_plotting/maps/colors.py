@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MISSING = "#cccccc"
 RARE_SHARE = 0.01  # of the points: a smaller class would vanish among specks, so it is drawn larger
+RARE_AREA = 10.0  # of its markers, in square points
 _OTHERS = "#a3adb8"
 _MOST_CLASSES = 40  # colours that can still be told apart
 _LISTED_COLORS = 20  # up to which a colour map is a list of distinct colours, and no ramp

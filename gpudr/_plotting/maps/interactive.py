@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import html
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpudr._plotting.arguments import Coordinates
 from gpudr._plotting.canvas import Style, marker_area, optional
-from gpudr._plotting.maps.colors import MISSING, RARE_SHARE, Colors, level_name
+from gpudr._plotting.maps.colors import MISSING, RARE_AREA, RARE_SHARE, Classes, Colors, level_name
 from gpudr._runtime.inputs.metadata import Column, is_missing
+from gpudr._runtime.parameters import generator
+from gpudr._tuning import plots as tuning
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _PIXELS_PER_POINT = 1.5  # a little over a screen's, for markers that the pointer must find
 _SMALLEST_MARKER = 2.5  # pixels across
-_SOLID_SHRINKING = 0.6  # Plotly draws a 3-D marker larger than a flat one of the same size
+_MARGINS = {"l": 20, "r": 20, "b": 20, "t": 50}  # pixels
+_SOLID_SHRINKING = 0.5  # Plotly draws a 3-D marker larger than a flat one of the same size
+_TOP_LAYERS = 400, 1200  # points of each class that lie in the top layer, and in the top two
+
+
+class _Layer(NamedTuple):
+    """What one trace draws."""
+
+    rows: np.ndarray
+    area: float
+    marker: Style
+    legend: Style
 
 
 def literal(text: object) -> str:
@@ -36,18 +50,20 @@ def interactive_map(
         raise ValueError("An interactive map needs two or three components; got 1.")
     texts = _hover_texts(shown, colors, hover)
     traces = []
-    for rows, marker, options in _layers(colors, n):
-        area = marker_area(len(rows) if len(rows) < RARE_SHARE * n else n)
-        size = max(_PIXELS_PER_POINT * math.sqrt(area), _SMALLEST_MARKER)
+    for layer in _layers(colors, n, width):
+        size = max(_PIXELS_PER_POINT * math.sqrt(layer.area), _SMALLEST_MARKER)
+        marker = layer.marker | {"size": size}
+        if width == 3:  # where a round marker is a mesh of dozens of triangles
+            shape = "square" if n > tuning.ROUND_SOLID_MARKERS else "circle"
+            marker |= {"size": size * _SOLID_SHRINKING, "symbol": shape}
         trace = (plotly.Scatter3d if width == 3 else plotly.Scattergl)(
-            **dict(zip("xyz", points[rows].T, strict=False)),
+            **dict(zip("xyz", points[layer.rows].T, strict=False)),
             mode="markers",
-            marker=marker | {"size": size * (_SOLID_SHRINKING if width == 3 else 1)},
-            hovertext=texts[rows],
+            marker=marker,
+            hovertext=texts[layer.rows],
             hoverinfo="text",
-            customdata=rows,
-            showlegend="name" in options,
-            **options,
+            customdata=layer.rows,
+            **{"showlegend": False} | layer.legend,
         )
         traces.append(trace)
     axes: Style = {
@@ -60,38 +76,48 @@ def interactive_map(
     layout |= {
         "template": "plotly_white",
         "title": {"text": literal(title or "")},
-        "legend": {"title": {"text": literal(colors.title or "")}, "itemsizing": "constant"},
+        "legend": {
+            "title": {"text": literal(colors.title or "")},
+            "itemsizing": "constant",
+            "tracegroupgap": 0,
+        },
+        "margin": _MARGINS,
     }
     return plotly.Figure(traces, layout)
 
 
-def _layers(colors: Colors, n: int) -> list[tuple[np.ndarray, Style, Style]]:
-    """The rows of each trace, with its marker and its other options, from the bottom up."""
+def _layers(colors: Colors, n: int, width: int) -> list[_Layer]:
+    """From the bottom up."""
     from matplotlib.colors import to_hex
 
+    rows, area = np.arange(n), marker_area(n)
     if colors.values is not None:
         is_known = np.isfinite(colors.values)
         bar = {"title": {"text": literal(colors.title or "")}}
         scale = {"color": colors.values[is_known], "colorscale": "Viridis", "colorbar": bar}
-        missing: list[tuple[np.ndarray, Style, Style]] = [
-            (np.flatnonzero(~is_known), {"color": MISSING}, {})
-        ]
-        layers = [*missing, (np.flatnonzero(is_known), scale, {})]
-        return [layer for layer in layers if len(layer[0])]
+        missing = _Layer(rows[~is_known], area, {"color": MISSING}, {})
+        known = _Layer(rows[is_known], area, scale, {})
+        return [layer for layer in (missing, known) if len(layer.rows)]
     if colors.rgba is None:
-        return [(np.arange(n), {}, {})]
+        return [_Layer(rows, area, {}, {})]
     hexes = [to_hex(row) for row in colors.rgba]
     if colors.classes is None:
-        return [(np.arange(n), {"color": hexes if len(hexes) > 1 else hexes[0]}, {})]
-    codes, names = colors.classes.codes, colors.classes.names
-    return [
-        (
-            np.flatnonzero(codes == code),
-            {"color": hexes[code]},
-            {"name": literal(names[code]), "legendrank": code},
-        )
-        for code in np.argsort(-np.bincount(codes), kind="stable").tolist()  # none is buried
-    ]
+        return [_Layer(rows, area, {"color": hexes if len(hexes) > 1 else hexes[0]}, {})]
+    return _class_layers(colors.classes, hexes, _TOP_LAYERS if width == 2 else ())
+
+
+def _class_layers(classes: Classes, hexes: list[str], cuts: Sequence[int]) -> list[_Layer]:
+    """Each class in parts, the smallest on top, so that none is buried under another."""
+    n, sizes, rng = len(classes.codes), np.bincount(classes.codes), generator(None)
+    by_depth: list[list[_Layer]] = [[] for _ in range(len(cuts) + 1)]
+    for code in np.argsort(-sizes, kind="stable").tolist():
+        members = rng.permutation(np.flatnonzero(classes.codes == code))
+        area = marker_area(n) if sizes[code] >= RARE_SHARE * n else max(marker_area(n), RARE_AREA)
+        legend = {"name": literal(classes.names[code]), "legendgroup": code, "legendrank": code}
+        for depth, part in enumerate(np.split(members, cuts)):
+            entry = legend | {"showlegend": depth == 0}
+            by_depth[depth].append(_Layer(np.sort(part), area, {"color": hexes[code]}, entry))
+    return [layer for layers in reversed(by_depth) for layer in layers if len(layer.rows)]
 
 
 def _hover_texts(shown: Coordinates, colors: Colors, hover: list[Column]) -> np.ndarray:

@@ -14,12 +14,11 @@ from matplotlib.collections import PathCollection
 from matplotlib.markers import MarkerStyle
 
 from gpudr._plotting.canvas import Style, marker_look
-from gpudr._plotting.maps.colors import RARE_SHARE, value_scale
+from gpudr._plotting.maps.colors import RARE_AREA, RARE_SHARE, value_scale
 from gpudr._plotting.maps.look import SHAPES, Look
 from gpudr._plotting.sampling import ON_TOP
 from gpudr._runtime.devices.device import to_host
 
-_RARE_AREA = 10.0  # square points
 _PROPERTIES = "offsets", "sizes", "paths", "alpha", "facecolor", "edgecolor", "linewidth"
 
 
@@ -74,9 +73,9 @@ def _scatter_style(look: Look, rows: np.ndarray, n: int, width: int) -> Style:
     elif colors.rgba is not None and colors.classes:
         codes = colors.classes.codes
         style["c"] = colors.rgba[codes[rows]]
-        if "s" not in look.style and style["s"] < _RARE_AREA:
+        if "s" not in look.style and style["s"] < RARE_AREA:
             is_rare = np.bincount(codes) <= min(ON_TOP, RARE_SHARE * n)
-            style["s"] = np.where(is_rare[codes[rows]], _RARE_AREA, style["s"])
+            style["s"] = np.where(is_rare[codes[rows]], RARE_AREA, style["s"])
     elif colors.rgba is not None:
         style["c"] = colors.rgba[rows] if len(colors.rgba) == n else colors.rgba
     if width == 3:
