@@ -1,11 +1,13 @@
-"""Whole calls on a GPU, warm and with the input on the device, beside their floors and peers.
+"""Whole calls on a GPU, warm and with the input on the device: against targets, floors and peers.
 
 A floor is the time of a job's unavoidable traffic or arithmetic, whichever is longer, at the rates
 measured at the start. A peer runs at a size that it can finish, and gpudr runs again at that size.
+On the tests' emulator, or with --tiny, the jobs run and are compared, but no time is printed.
 """
 
-import math
 import os
+import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,48 +15,66 @@ from unittest import mock
 
 import numpy as np
 import sklearn
-from common import arguments, difference, fashion, header, roll, row, seconds, timed, versions
-from sklearn import decomposition, manifold, metrics
+from common import (
+    arguments,
+    difference,
+    fashion,
+    header,
+    roll,
+    row,
+    s_curve,
+    seconds,
+    timed,
+    versions,
+)
+from sklearn import decomposition, manifold
 
 import gpudr
-from gpudr._algorithms.pairwise.input import read_distance_input
-from gpudr._algorithms.pairwise.passes import Passes
-from gpudr._algorithms.stress.dissimilarities import Dissimilarities
-from gpudr._algorithms.stress.transformations.ratio import MetricStress
 from gpudr._kernels.jit import forms
 from gpudr._runtime.devices.device import HOST, device_of, to_host
 from gpudr._runtime.devices.gpu import gpu_problem
-from gpudr._runtime.job import job_at
 
 DTYPES = ("float32", "float64")
+SMALL = 5000  # points, at which a job compiles its kernels and is compared with NumPy
+TINY = 40
+TOLERANCE = 1e-3
 
 
 class Bench:
     """The device, the data on it, and its clock."""
 
     def __init__(self, args):
-        self.scale, self.folder, self.large = args.scale, args.fashion, args.large
-        self.device, self.name = HOST, "NumPy: a rehearsal, which says nothing of any GPU"
-        if not args.rehearse:
-            if problem := gpu_problem():
-                raise SystemExit(f"{problem}.")
-            import cupy
+        if problem := gpu_problem():
+            raise SystemExit(f"{problem}.")
+        import cupy
 
-            self.device = device_of(cupy.empty(0))
-            card = cupy.cuda.runtime.getDeviceProperties(self.device.handle.id)["name"].decode()
-            self.name = f"{card}, CuPy {cupy.__version__}"
+        self.scale, self.folder, self.tiny = args.scale, args.fashion, args.tiny
+        self.images_name = "Fashion-MNIST" if self.folder else "784 synthetic features"
+        self.device = device_of(cupy.empty(0))
+        is_emulated = "gpu_emulator" in sys.modules
+        self.measures = not (is_emulated or args.tiny)
+        card = cupy.cuda.runtime.getDeviceProperties(self.device.handle.id)["name"].decode()
+        self.name = f"{'An emulated GPU' if is_emulated else card}, CuPy {cupy.__version__}"
 
     def sized(self, n):
-        return max(200, round(n * self.scale))
+        return TINY if self.tiny else max(TINY, round(n * self.scale))
 
     def timed(self, call, **options):
         def whole():
             result = call()
-            if self.device.is_gpu:
-                self.device.handle.synchronize()
+            self.device.handle.synchronize()
             return result
 
+        if not self.measures:
+            return 1.0, whole()  # a stand-in, which `figure` hides
         return timed(whole, budget=min(1.0, 2 * self.scale), **options)
+
+    def figure(self, text):
+        """Whatever is printed of a time goes through here."""
+        return text if self.measures else "not timed"
+
+    def seconds(self, time):
+        return self.figure(seconds(time))
 
     def rates(self):
         """Bytes read plus written in a second, and operations in a second for each dtype."""
@@ -72,6 +92,9 @@ class Bench:
 
     def roll(self, n, dtype):
         return self.device.asarray(roll(n), dtype)
+
+    def s_curve(self, n, dtype):
+        return self.device.asarray(s_curve(n), dtype)
 
     def images(self, n, dtype):
         """Without Fashion-MNIST, a noisy curved sheet of 12 dimensions in 784."""
@@ -106,42 +129,10 @@ def fitting(make):
     return prepare
 
 
-@dataclass
-class Pass:
-    stress_: float
-
-
-def embedding_for(D):
-    return np.random.default_rng(0).normal(size=(len(D), 2)).astype(D.dtype)
-
-
-def stress_pass(D):
-    device = device_of(D)
-    table = Dissimilarities(read_distance_input(D, "precomputed", None).source(device), None, False)
-    stress = MetricStress(table, Passes(table))
-    Y = device.asarray(embedding_for(D).T.copy(), np.float64)
-
-    def call():
-        with job_at(device, math.inf):
-            return Pass(stress(Y).stress)
-
-    return call
-
-
-def peer_stress_pass(D):
-    """The stress alone, where gpudr's pass also gives its gradient."""
-    Y = embedding_for(D)
-    return lambda: Pass(((metrics.euclidean_distances(Y) - D) ** 2).sum(dtype=float) / 2)
-
-
 def map_gap(ours, theirs):
     """Up to the sign of each axis, which rounding can decide."""
     ours, theirs = to_host(ours.result), to_host(theirs.result)
     return difference(ours * np.sign((ours * theirs).sum(axis=0)), theirs)
-
-
-def stress_gap(ours, theirs):
-    return abs(float(ours.stress_) / float(theirs.stress_) - 1)
 
 
 def stress_excess(ours, theirs):
@@ -159,7 +150,7 @@ class Job:
     gap: Callable
     cost: Callable  # from n and the model: entries moved, and operations in matrix products
     product_dtype: str | None = None  # if not that of the data
-    tolerance: float = 1e-3
+    tolerance: float = TOLERANCE
 
 
 def jobs(bench):
@@ -169,8 +160,8 @@ def jobs(bench):
     isomap = *both(gpudr.Isomap, manifold.Isomap, n_neighbors=10, n_jobs=-1), map_gap
     mds = *both(gpudr.MDS, manifold.MDS, init="classical_mds", n_init=1), stress_excess
     classical = *both(gpudr.ClassicalMDS, manifold.ClassicalMDS, metric="precomputed"), map_gap
-    pca = *both(gpudr.PCA, decomposition.PCA, n_components=10), map_gap
-    images = "Fashion-MNIST" if bench.folder else "784 synthetic features"
+    tall = {"n_components": 10, "svd_solver": "covariance_eigh"}  # as "auto" picks at full size
+    pca = *both(gpudr.PCA, decomposition.PCA, **tall), map_gap
 
     def triangle(n, model):
         return n * n / 2, 0
@@ -178,12 +169,10 @@ def jobs(bench):
     def matrix(n, model):
         return n * n, 0
 
-    if bench.large:
-        return [Job("Isomap, Swiss roll", (1_000_000, 0, 0), bench.roll, *isomap, triangle)]
     return [
         Job("Isomap, Swiss roll", (100_000, 10_000, 10_000), bench.roll, *isomap, triangle),
         Job(
-            f"Isomap, {images}",
+            f"Isomap, {bench.images_name}",
             (70_000, 5000, 5000),
             bench.images,
             *isomap,
@@ -191,17 +180,11 @@ def jobs(bench):
             product_dtype="float32",
         ),
         Job(
-            f"metric MDS, {images}",
+            f"metric MDS, {bench.images_name}",
             (50_000, 5000, 2000),
             bench.images,
             *mds,
             lambda n, model: (model.n_iter_ * n * n / 2, n * n * 784),
-        ),
-        Job(
-            "stress pass, stored matrix",
-            (50_000, 20_000, 10_000),
-            bench.table,
-            *(stress_pass, peer_stress_pass, stress_gap, matrix),
         ),
         Job("classical MDS, precomputed", (50_000, 50_000, 4000), bench.table, *classical, matrix),
         Job(
@@ -240,11 +223,54 @@ def on_device(job, X):
     return call
 
 
+def targets(bench, only, dtypes):
+    """The goals for an H100, in float32. The longest comes last, and a failure ends no other."""
+    isomap = partial(gpudr.Isomap, n_neighbors=10)
+    classical = partial(gpudr.ClassicalMDS, metric="precomputed")
+    one_start = partial(gpudr.MDS, n_init=1)
+    images = bench.images_name
+    goals = [
+        ("PCA, 1,000 features", bench.tall, partial(gpudr.PCA, 10), map_gap, 1_000_000, 0.2),
+        ("classical MDS, precomputed", bench.table, classical, map_gap, 50_000, 0.25),
+        (f"metric MDS, n_init=1, {images}", bench.images, one_start, stress_excess, 50_000, 1),
+        (f"metric MDS, {images}", bench.images, gpudr.MDS, stress_excess, 50_000, 1),
+        (f"Isomap, {images}", bench.images, isomap, map_gap, 70_000, 2),
+        ("Isomap, noisy S-curve", bench.s_curve, isomap, map_gap, 100_000, 2),
+        ("Isomap, noisy S-curve, once", bench.s_curve, isomap, map_gap, 1_000_000, 180),
+    ]
+
+    def measure(name, data, make, gap_of, n, goal, dtype):
+        X = data(bench.sized(SMALL), dtype)
+        gap = gap_of(fitting(make)(X)(), fitting(partial(make, backend="numpy"))(to_host(X))())
+        X = data(bench.sized(n), dtype)
+        time = bench.timed(fitting(make)(X), warm=not name.endswith("once"))[0]
+        applies = len(X) == n and dtype == "float32"
+        verdict = bench.figure("yes" if time <= goal else "NO") if applies else "does not apply"
+        cells = bench.seconds(time), seconds(goal), verdict, agreement(gap, TOLERANCE)
+        row(name, dtype, f"{len(X):,}", *cells)
+        return gap <= TOLERANCE
+
+    header("job", "dtype", "n", "measured", "goal (an estimate)", "met", "a small fit, to NumPy's")
+    agreed = []
+    for goal in goals:
+        try:
+            agreed += [measure(*goal, dtypes[0])] if only in goal[0] else []
+        except Exception:
+            traceback.print_exc()
+            agreed.append(False)
+    return all(agreed)
+
+
+def agreement(gap, tolerance):
+    return f"{'within' if gap <= tolerance else 'DISAGREES by'} {gap:.0e}"
+
+
 def table(bench, only, dtypes):
     """Prints it, and returns whether all answers agreed."""
     rates, agreed = bench.rates(), []
     products = ", ".join(f"{rates[dtype] / 1e12:.3g} TFLOP/s in {dtype}" for dtype in DTYPES)
-    print(f"Copy: {rates['bytes'] / 1e9:.4g} GB/s, read plus written. Product: {products}.\n")
+    copy = f"{rates['bytes'] / 1e9:.4g} GB/s, read plus written"
+    print(f"Copy: {bench.figure(copy)}. Product: {bench.figure(products)}.\n")
 
     def beside(job, dtype, n, rival):
         X = job.data(bench.sized(n), dtype)
@@ -252,18 +278,17 @@ def table(bench, only, dtypes):
         theirs, other = bench.timed(rival(job, X), warm=rival is not on_cpus)
         gap = job.gap(model, other)
         agreed.append(gap <= job.tolerance)
-        verdict = f"{'within' if agreed[-1] else 'DISAGREES by'} {gap:.0e}"
-        return f"n={len(X):,}: {seconds(theirs)} against {seconds(ours)}, {verdict}"
+        times = f"{bench.seconds(theirs)} against {bench.seconds(ours)}"
+        return f"n={len(X):,}: {times}, {agreement(gap, job.tolerance)}"
 
     def alone(job, dtype, n):
-        job.ours(job.data(min(n, 5000), dtype))()  # compiles the kernels, if the job runs only once
-        time, model = bench.timed(job.ours(job.data(n, dtype)), warm=not bench.large)
+        time, model = bench.timed(job.ours(job.data(n, dtype)))
         entries, operations = job.cost(n, model)
         floor = max(
             entries * np.dtype(dtype).itemsize / rates["bytes"],
             operations / rates[job.product_dtype or dtype],
         )
-        return seconds(time), seconds(floor), f"{time / floor:.3g}"
+        return bench.seconds(time), bench.seconds(floor), bench.figure(f"{time / floor:.3g}")
 
     rivals = "portable form", "scikit-learn on the CPUs", "scikit-learn on the same array"
     header("job", "dtype", "n", "gpudr", "floor", "ratio to floor", *rivals)
@@ -305,11 +330,12 @@ def crossover(bench, only, dtypes):
                 calls = [fitting(partial(make, backend=b))(X) for b in ("numpy", bench.device.name)]
                 cpu, gpu = (bench.timed(call)[0] for call in calls)
                 work = work_of(calls[0])
-                row(name, dtype, f"{n:,}", f"{work:.1e}", seconds(cpu), seconds(gpu))
+                row(name, dtype, f"{n:,}", f"{work:.1e}", bench.seconds(cpu), bench.seconds(gpu))
                 since = (since or f"from n={n:,}, work {work:.1e}") if gpu < cpu else None
                 if cpu > 2 and since:
                     break
-            verdicts.append(f"{name}, {dtype}: the second wins {since or 'at no size measured'}.")
+            verdict = f"the GPU wins {since or 'at no size measured'}"
+            verdicts.append(f"{name}, {dtype}: {bench.figure(verdict)}.")
     print("", *verdicts, sep="\n")
     return True
 
@@ -318,13 +344,13 @@ if __name__ == "__main__":
     args = arguments(
         __doc__,
         ("--crossover", {"action": "store_true", "help": "find where host input gains from a GPU"}),
-        ("--large", {"action": "store_true", "help": "only Isomap of a million points, once"}),
+        ("--targets", {"action": "store_true", "help": "time the jobs that have a goal"}),
         ("--scale", {"type": float, "default": 1.0, "help": "multiply every n by this"}),
         ("--dtype", {"choices": DTYPES, "help": "only this one"}),
-        ("--rehearse", {"action": "store_true", "help": "try this script out on NumPy"}),
+        ("--tiny", {"action": "store_true", "help": "try this script out, and time nothing"}),
     )
     bench = Bench(args)
     print(bench.name, versions(), sep="\n")
-    run = crossover if args.crossover else table
+    run = crossover if args.crossover else targets if args.targets else table
     if not run(bench, args.only, [args.dtype] if args.dtype else DTYPES):
-        raise SystemExit("Some answers disagree.")
+        raise SystemExit("Some jobs failed, or their answers disagree.")

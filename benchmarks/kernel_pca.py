@@ -1,6 +1,7 @@
 """Kernel PCA with an RBF kernel and 10 components: its speed on images, and its memory at scale.
 
 Errors are those of the coordinates against scikit-learn's ARPACK, which iterates to rounding.
+Pixels have 256 levels, which gpudr multiplies exactly in float32. Standardised ones do not.
 """
 
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 from common import arguments, difference, fashion, header, peak, row, seconds, timed, versions
 from sklearn import decomposition
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import scale
 
 import gpudr
 
@@ -16,16 +18,16 @@ OPTIONS = {"n_components": 10, "kernel": "rbf", "random_state": 0}
 PROMISED = {"float64": 1e-6, "float32": 1e-3}  # the error of coordinates
 
 
-def beside_scikit_learn(X, solvers):
+def beside_scikit_learn(X, solvers, dtypes):
     """A solver is of equal accuracy if it keeps gpudr's promise."""
 
     def theirs(solver, X):
-        model = decomposition.KernelPCA(**OPTIONS, eigen_solver=solver, n_jobs=None)
+        model = decomposition.KernelPCA(**OPTIONS, eigen_solver=solver)
         return model.fit_transform(X)
 
     exact = theirs("arpack", X)
     header("dtype", "n", "solver", "time", "error", "equally accurate", "time over gpudr's")
-    for dtype, promised in PROMISED.items():
+    for dtype in dtypes:
         typed = X.astype(dtype)
         calls = {"gpudr": partial(gpudr.KernelPCA(**OPTIONS).fit_transform, typed)}
         calls |= {solver: partial(theirs, solver, typed) for solver in solvers}
@@ -33,7 +35,11 @@ def beside_scikit_learn(X, solvers):
         for name, call in calls.items():
             times[name], Y = timed(call, warm=name == "gpudr")
             error = difference(Y, exact)
-            cells = seconds(times[name]), f"{error:.0e}", "yes" if error <= promised else "no"
+            cells = (
+                seconds(times[name]),
+                f"{error:.0e}",
+                "yes" if error <= PROMISED[dtype] else "no",
+            )
             row(dtype, f"{len(X):,}", name, *cells, f"{times[name] / times['gpudr']:.2f}")
 
 
@@ -60,10 +66,17 @@ if __name__ == "__main__":
         ("--dense", {"action": "store_true", "help": "also time scikit-learn's dense solver"}),
     )
     print(versions())
-    if args.only in "images":
-        if not args.fashion:
-            raise SystemExit("The images need --fashion FOLDER.")
+    solvers = ["arpack", "randomized", *["dense"] * args.dense]
+    if args.fashion:
         images = fashion(args.fashion, round(10_000 * args.scale)) / 255
-        beside_scikit_learn(images, ["arpack", "randomized", *["dense"] * args.dense])
+        if args.only in "pixels":
+            print("\nPixels over 255.\n")
+            beside_scikit_learn(images, solvers, PROMISED)
+        if args.only in "standardised":
+            print("\nEach pixel standardised.\n")
+            beside_scikit_learn(scale(images), solvers, ["float64"])
+    else:
+        print("The images need --fashion FOLDER.")
     if args.only in "memory":
+        print()
         under_a_limit(round(100_000 * args.scale))
