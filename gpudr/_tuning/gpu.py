@@ -11,3 +11,7 @@ FRONTIER_EDGES = 3  # a deeper frontier repeats visits, and a shallower one take
 VERTICES_PER_WARP = 8  # a frontier seldom holds more than one vertex in so many
 ROUNDS_PER_SYNC = 8
 THREAD_DEPTH = 4  # edges on a path over √n, from which a few sources are left to the host
+
+# The host contracts a hierarchy while the GPU waits, so that must repay a far quicker relaxation.
+BUDGET_AGAINST_GPU = 0.015  # edges read, for each source and edge
+UNNOTICED_BUDGET = 3e7  # in all: about a tenth of a second

@@ -91,22 +91,21 @@ def _pulled(
     best: Array,
     tile: Array,
     lane: Array,
-    v: Array,
-    indptr: Array,
+    start: Array,
+    stop: Array,
     indices: Array,
     weights: Array,
     staged_weights: Array,
 ) -> Array:
-    """Vertex `v` relaxed over its edges, which the warp fetches 32 at a time to shared memory."""
+    """`best` relaxed over a run of edges, which the warp fetches 32 at a time to shared memory."""
     staged_indices = cuda.shared_memory(np.int32, _MAX_THREADS)
     thread = np.int32(cuda.threadIdx.x)
     member = thread % WARP
-    stop = indptr[v + 1]
-    for start in range(indptr[v], stop, np.int64(WARP)):
-        count = np.int32(minimum(stop - start, np.int64(WARP)))
+    for first in range(start, stop, np.int64(WARP)):
+        count = np.int32(minimum(stop - first, np.int64(WARP)))
         if member < count:
-            staged_indices[thread] = indices[start + member]
-            staged_weights[thread] = weights[start + member]
+            staged_indices[thread] = indices[first + member]
+            staged_weights[thread] = weights[first + member]
         cuda.syncwarp()
         for slot in range(thread - member, thread - member + count):
             best = minimum(tile[staged_indices[slot], lane] + staged_weights[slot], best)
@@ -212,7 +211,9 @@ def _relax_gpu(
         for position in range(warp, sizes[step % 3, batch], n_warps):
             v = queues[step % 2, batch, position]
             old = tile[v, lane]
-            best = _pulled(old, tile, lane, v, indptr, indices, weights, staged_weights)
+            best = _pulled(
+                old, tile, lane, indptr[v], indptr[v + 1], indices, weights, staged_weights
+            )
             gained = pending[batch, v] if member == 0 else inf
             if best < old:
                 tile[v, lane] = best
@@ -299,6 +300,7 @@ def _phast_gpu(
     queue: Array,
 ) -> None:
     staged_weights = cuda.shared_memory(Real, _MAX_THREADS)
+    found = cuda.shared_memory(Real, _MAX_THREADS)
     size = cuda.shared_memory(np.int32, 1)
     batch = np.int32(cuda.blockIdx.x)
     thread = np.int32(cuda.threadIdx.x)
@@ -329,15 +331,29 @@ def _phast_gpu(
                 reached[batch, u] = 1
             cuda.syncthreads()
         done = queued
+    # The top has few vertices to a level, with many edges each, so a team of warps takes one.
     for level in range(n_levels - 1, n_wide_levels - 1, -1):
-        for position in range(level_indptr[level] + warp, level_indptr[level + 1], n_warps):
-            v = by_level[position]
+        end = level_indptr[level + 1]
+        n_teams = minimum(end - level_indptr[level], n_warps)
+        team_size = n_warps // n_teams
+        team = warp // team_size
+        for first in range(level_indptr[level], end, n_teams):
+            v = by_level[first + team] if team < minimum(n_teams, end - first) else n_rows
             if v < n_rows:
+                share = (indptr[v + 1] - indptr[v] + team_size - 1) // team_size
+                start = indptr[v] + warp % team_size * share
+                stop = minimum(start + share, indptr[v + 1])
                 old = tile[v, lane]
-                tile[v, lane] = _pulled(
-                    old, tile, lane, v, indptr, indices, weights, staged_weights
+                found[thread] = _pulled(
+                    old, tile, lane, start, stop, indices, weights, staged_weights
                 )
-        cuda.syncthreads()
+            cuda.syncthreads()
+            if v < n_rows and warp % team_size == 0:
+                best = found[thread]
+                for mate in range(1, team_size):
+                    best = minimum(best, found[thread + mate * WARP])
+                tile[v, lane] = best
+            cuda.syncthreads()
 
 
 @gpu_kernel
@@ -351,4 +367,5 @@ def _sweep_level_gpu(
         v = level[position]
         lane = np.int32(_warp_number() % n_batches) * WARP + np.int32(cuda.threadIdx.x) % WARP
         old = tile[v, lane]
-        tile[v, lane] = _pulled(old, tile, lane, v, indptr, indices, weights, staged_weights)
+        best = _pulled(old, tile, lane, indptr[v], indptr[v + 1], indices, weights, staged_weights)
+        tile[v, lane] = best

@@ -27,7 +27,7 @@ from gpudr._runtime.config import setting
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.memory import block_length, fits
 from gpudr._tuning import paths as tuning
-from gpudr._tuning.gpu import THREAD_DEPTH
+from gpudr._tuning.gpu import BUDGET_AGAINST_GPU, THREAD_DEPTH, UNNOTICED_BUDGET
 
 PathMethod = Literal["auto", "relax", "D", "FW"]
 
@@ -131,6 +131,8 @@ def make_plan(
         return Plan(route, np.arange(n), graph, directed)
     graph = _renumbered(graph, order)
     budget = 0.0 if directed else hierarchy_budget(graph, route, method, n_sources)
+    if device.is_gpu:
+        budget = min(budget, max(BUDGET_AGAINST_GPU * n_sources * graph.nnz, UNNOTICED_BUDGET))
     hierarchy = contract(graph, budget) if budget else None
     if hierarchy:
         return Plan(Route.RELAXATION, order[hierarchy.order], hierarchy.upward, directed, hierarchy)
