@@ -63,7 +63,7 @@ def store(path):
 
 
 def test_all_are_found():
-    assert [path.name[0] for path in NOTEBOOKS] == list("12345")
+    assert [path.name[0] for path in NOTEBOOKS] == list("123456")
 
 
 @each_notebook
