@@ -19,7 +19,7 @@ DENSE_SHARE = 1 / 3  # of the remaining vertices, at which their degree stops gr
 WORK_POWER = 1.75  # of the mean degree, as which the work of removing a vertex grows
 
 # Its rounds.
-CANDIDATE_SHARE = 0.3  # of the vertices, those of lowest degree, that a round may remove
+CANDIDATE_SHARE = 0.2  # of the vertices, those of lowest degree, that a round may remove
 ROW_SLACK = 1.5  # room for a row to grow in place
 POOL_SLACK = 2  # and for rows to move
 THREAD_EDGES = 100_000  # that repay the waking of one more thread
@@ -28,7 +28,7 @@ THREAD_EDGES = 100_000  # that repay the waking of one more thread
 DEGREE_QUANTILES = (0.5, 0.75)
 
 # The search by a frontier.
-FRONTIER_DEPTH = 0.7  # in median edges: a deeper one repeats visits, a shallower takes more rounds
+FRONTIER_DEPTH = 1.4  # in median edges: a deeper one repeats visits, a shallower takes more rounds
 FRONTIER_WORK = 3  # times the graph's size, after which a search is left to Dijkstra's heap
 SAMPLED_EDGES = 4096  # for their median
 

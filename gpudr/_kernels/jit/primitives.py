@@ -11,6 +11,7 @@ VECTORS = 16  # the product takes a multiple of so many
 
 cuda: Any = None  # cupyx.jit, inside a GPU kernel
 # These exist on the CPU alone (see `simd`).
+load_half: Any = None  # of the lanes that `load` takes
 store: Any = None
 prefetch: Any = None
 any_less: Any = None

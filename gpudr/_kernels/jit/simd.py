@@ -160,6 +160,7 @@ PRIMITIVES = {
     "maximum": max,
     "differs": numba.njit(inline="always")(primitives.differs),
     "load": _loader(lambda dtype: primitives.ROW_BYTES * 8 // dtype.bitwidth),
+    "load_half": _loader(lambda dtype: primitives.ROW_BYTES * 4 // dtype.bitwidth),
     "VECTORS_AT_ONCE": _VECTORS_AT_ONCE,
     "load_vectors": _loader(lambda dtype: _VECTORS_AT_ONCE),
     "prefetch": _prefetch,

@@ -103,10 +103,7 @@ def _frontier_cpu(
     depth: float,
     budget: int,
 ) -> int:
-    """The number of searches that ended before one exceeded `budget`.
-
-    The loops append without a branch, which would be mispredicted about once for each vertex.
-    """
+    """The number of searches that ended before one exceeded `budget`."""
     n = out.shape[1]
     frontier = np.empty(n + 1, np.uint32)
     near = np.empty(n + 1, np.uint32)
@@ -117,7 +114,10 @@ def _frontier_cpu(
             distance[v] = np.inf
         size = np.uint64(0)
         for e in range(source_indptr[row], source_indptr[row + 1]):
-            size = _offer(source_vertices[e], offsets[e], distance, queued, frontier, size)
+            v = frontier[size] = source_vertices[e]
+            distance[v] = min(distance[v], offsets[e])
+            size += np.uint64(not queued[v])
+            queued[v] = True
         work = np.int64(0)
         while size:
             rear = np.inf
@@ -141,25 +141,16 @@ def _frontier_cpu(
                 queued[u] = False
                 base = distance[u]
                 for f in range(np.uint64(indptr[u]), np.uint64(indptr[u + 1])):
-                    size = _offer(indices[f], base + weights[f], distance, queued, frontier, size)
+                    v = indices[f]
+                    if base + weights[f] < distance[v]:
+                        distance[v] = base + weights[f]
+                        frontier[size] = v
+                        size += np.uint64(not queued[v])
+                        queued[v] = True
                 work += np.int64(indptr[u + 1] - indptr[u])
             if work > budget:
                 return row
     return len(out)
-
-
-@shared
-def _offer(
-    v: int, length: float, distance: Array, queued: Array, frontier: Array, size: np.uint64
-) -> np.uint64:
-    """A path to `v`, which joins the frontier if that is its shortest so far. The new size."""
-    known = distance[v]
-    is_shorter = length < known
-    was_queued = queued[v]
-    distance[v] = length if is_shorter else known
-    queued[v] = was_queued | is_shorter
-    frontier[size] = v
-    return size + np.uint64(is_shorter & ~was_queued)
 
 
 @shared

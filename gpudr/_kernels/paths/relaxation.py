@@ -16,12 +16,12 @@ from gpudr._kernels.jit.forms import cpu_kernel, shared
 from gpudr._kernels.jit.primitives import ROW_BYTES, any_less, load, minimum, prefetch, store
 from gpudr._kernels.paths.dijkstra import Dijkstra, csr_arrays
 from gpudr._kernels.paths.sources import Sources
-from gpudr._runtime.devices.device import Array, Device
+from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.job import progress
+from gpudr._runtime.memory import aligned_zeros
 from gpudr._runtime.panels import LastPanels
 from gpudr._tuning import paths as tuning
 
-_CACHE_LINE = 64  # bytes
 _SQUARE = 16  # lanes that are transposed at a time: whole cache lines
 _LOOKAHEAD = 4  # vertices, whose edges are fetched from memory before their turn
 
@@ -30,23 +30,6 @@ _LOOKAHEAD = 4  # vertices, whose edges are fetched from memory before their tur
 def relaxed(best: Array, tile: Array, at: int, weight: float) -> Array:
     """`best` relaxed over one edge, from the row that starts at `at`."""
     return minimum(load(tile, at) + weight, best)
-
-
-@shared
-def pulled(
-    best: Array,
-    tile: Array,
-    width: int,
-    lane: int,
-    v: int,
-    indptr: Array,
-    indices: Array,
-    weights: Array,
-) -> Array:
-    """`best` relaxed over all edges of `v`. The tile is flat, and `width` is 64 bits wide."""
-    for e in range(indptr[v], indptr[v + 1]):
-        best = relaxed(best, tile, indices[e] * width + lane, weights[e])
-    return best
 
 
 def lane_count(dtype: DTypeLike) -> int:
@@ -114,12 +97,9 @@ class ThreadTile(threading.local):
     It has a spare row at the end.
     """
 
-    def __init__(self, n: int, dtype: np.dtype) -> None:
-        size = (n + 1) * ROW_BYTES
-        raw = np.empty(size + _CACHE_LINE, np.uint8)
-        # Aligned, since a vector that straddles two cache lines loads at half the speed.
-        aligned = raw[-raw.ctypes.data % _CACHE_LINE :][:size]
-        self.tile = aligned.view(dtype).reshape(n + 1, -1)
+    def __init__(self, n: int, lanes: int, dtype: np.dtype) -> None:
+        words = aligned_zeros((n + 1, lanes * dtype.itemsize // 8), HOST)
+        self.tile = words.view(dtype)
 
 
 class Relaxation:
@@ -128,7 +108,8 @@ class Relaxation:
     def __init__(self, graph: Graph) -> None:
         self.search = Dijkstra(graph)
         self.incoming = csr_arrays(graph.T.tocsr())
-        self.scratch = ThreadTile(graph.shape[0], graph.dtype)
+        self.lanes = lane_count(graph.dtype)
+        self.scratch = ThreadTile(graph.shape[0], self.lanes, graph.dtype)
 
     def __call__(self, sources: Sources, count: int, known: LastPanels | None = None) -> Array:
         """With `known`, the sources are a run of vertices before those of the known panels."""
@@ -190,7 +171,7 @@ def _relax_cpu(
     """One sweep over the active vertices; whether it changed any.
 
     A row that has not changed since the last visit has nothing to give, and one that has never
-    changed is not even filled. The last row, all infinite and in cache, is read in their place.
+    changed is not even filled: the last row, all infinite, stands for it.
     """
     blank = len(active)
     width = len(tile) // (blank + 1)
@@ -202,14 +183,13 @@ def _relax_cpu(
         prefetch(weights, indptr[soon])
         if active[v]:
             active[v] = False
-            old = load(tile, (np.int64(v) if changed_at[v] else blank) * width)
-            best = old
-            for e in range(indptr[v], indptr[v + 1]):
-                u = indices[e]
-                is_news = changed_at[u] > visited_at[v]
-                best = relaxed(best, tile, (blank + is_news * (u - blank)) * width, weights[e])
+            own = (np.int64(v) if changed_at[v] else blank) * width
+            best = load(tile, own)
+            for e in range(np.uint64(indptr[v]), np.uint64(indptr[v + 1])):
+                if changed_at[indices[e]] > visited_at[v]:
+                    best = relaxed(best, tile, indices[e] * width, weights[e])
             visited_at[v] = clock + position + 1
-            if any_less(best, old):
+            if any_less(best, load(tile, own)):
                 store(tile, v * width, best)
                 changed_at[v] = visited_at[v]
                 changed = True

@@ -21,7 +21,6 @@ from gpudr._kernels.paths.relaxation import (
     PortableRelaxation,
     Relaxation,
     compact_batches,
-    lane_count,
 )
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices.device import HOST, Array, Device
@@ -181,12 +180,11 @@ def make_engine(plan: Plan, device: Device) -> Engine:
     if form == "gpu":
         solve, batch = gpu_solver(graph, plan.hierarchy, graph.dtype, device)
         return Engine(solve, batch, device, by_column=True)
+    if form == "cpu" and plan.hierarchy:
+        sweep = Phast(plan.hierarchy)
+        return Engine(sweep, sweep.lanes, device, by_column=True, as_quick_as_memory=True)
     if form == "cpu":
-        solve = Phast(plan.hierarchy) if plan.hierarchy else Relaxation(graph)
-        batch = lane_count(graph.dtype)
-        sweeps = plan.hierarchy is not None
-        return Engine(
-            solve, batch, device, by_column=True, reuses=not sweeps, as_quick_as_memory=sweeps
-        )
+        relax = Relaxation(graph)
+        return Engine(relax, relax.lanes, device, by_column=True, reuses=True)
     batch = block_length(device, row_bytes)
     return Engine(PortableRelaxation(graph, device), batch, device, by_column=True)

@@ -114,8 +114,8 @@ class RemainingGraph:
         _on_threads(merge, len(rows), work)
 
     def _room(self, rows: np.ndarray, slack: float) -> np.ndarray:
-        """For the rows with all their shortcuts, and a spare entry."""
-        return (slack * (self.degree[rows] + self._n_shortcuts[rows] + 1)).astype(np.int64)
+        """For the rows with all their shortcuts."""
+        return (slack * (self.degree[rows] + self._n_shortcuts[rows])).astype(np.int64)
 
 
 def _on_threads(function: Callable[[int, slice], None], count: int, work: int) -> None:
@@ -163,13 +163,13 @@ def _prune(
             for e in range(kept, end):
                 u = indices[e]
                 weight = weights[e]
-                indices[undecided] = u
-                weights[undecided] = weight
-                is_open = weight < witness[u]
-                if is_open & (weight < least):
-                    shortest = undecided
-                    least = weight
-                undecided += np.uint64(is_open)
+                if weight < witness[u]:
+                    indices[undecided] = u
+                    weights[undecided] = weight
+                    if weight < least:
+                        shortest = undecided
+                        least = weight
+                    undecided += np.uint64(1)
             end = undecided
             if kept == end:
                 break
@@ -243,10 +243,11 @@ def _merge(
         end = first
         for e in range(np.uint64(start[u]), np.uint64(stop[u])):
             v = indices[e]
-            new_indices[end] = v
-            new_weights[end] = weights[e]
-            place[v] = end - first
-            end += np.uint64(not is_removed[v])
+            if not is_removed[v]:
+                new_indices[end] = v
+                new_weights[end] = weights[e]
+                place[v] = end - first
+                end += np.uint64(1)
         edge = last_edge[u]
         while edge != _NONE:
             length = lengths[edge]
