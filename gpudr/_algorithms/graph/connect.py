@@ -28,15 +28,24 @@ def connect(graph: Graph, search: NeighborSearch) -> tuple[Graph, int, int]:
         edges = search.ties.in_order(search.ties.shortest(edges, 1, groups=labels))
         if not len(edges.tails):
             break
-        # Ranks stand for lengths, which may be zero; equal lengths could close a cycle.
-        ranks = Edges(labels[edges.tails], labels[edges.heads], np.arange(1, len(edges.tails) + 1))
-        tree = minimum_spanning_tree(as_matrix(ranks, (count, count), np.float64))
-        bridges.append(edges.where(tree.data.astype(np.int64) - 1))
-        count, merged = connected_components(tree, directed=False)
+        edges = edges.where(spanning_forest(edges, labels, count))
+        bridges.append(edges)
+        forest = Edges(labels[edges.tails], labels[edges.heads], edges.lengths)
+        count, merged = components_of(undirected(forest, count, np.float64))
         labels = merged[labels]
     if bridges:
         graph = undirected(concat_edges([to_edges(graph), *bridges]), n, graph.dtype)
     return graph, before, count
+
+
+def spanning_forest(edges: Edges, labels: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the edges that join two components, if they are taken in their order."""
+    tails, heads = labels[edges.tails], labels[edges.heads]
+    # SciPy would add up parallel edges.
+    first = np.unique(tails.astype(np.int64) * count + heads, return_index=True)[1]
+    ranks = Edges(tails[first], heads[first], first + 1)
+    tree = minimum_spanning_tree(as_matrix(ranks, (count, count), np.float64))
+    return tree.data.astype(np.int64) - 1
 
 
 def _outgoing_edges(

@@ -8,9 +8,11 @@ by one edge. Any other edge is put back, unless the skeleton shows its ends to b
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
+import scipy.sparse as sp
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from gpudr._algorithms.graph.adjacency import as_matrix, undirected
+from gpudr._algorithms.graph.adjacency import as_matrix
+from gpudr._algorithms.graph.connect import spanning_forest
 from gpudr._algorithms.neighbors.edges import Edges, to_edges
 from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._kernels.csr import CsrArray, Graph
@@ -32,31 +34,22 @@ class Hops(NamedTuple):
 
 def prune(graph: Graph, chosen: Edges) -> tuple[Graph, Hops]:
     """A connected graph without its shortcuts. `chosen` is each point's own list of neighbours."""
-    n = graph.shape[0]
-    edges = _each_once(graph)
-    votes = as_matrix(chosen._replace(lengths=np.ones(len(chosen.tails))), (n, n), np.float32)
-    mutual = (votes + votes.T)[edges.tails, edges.heads] == 2
-    if not mutual.any():  # a caller's graph may list each edge once
-        chosen, mutual = to_edges(graph), ~mutual
-    support = _jaccard(graph, edges) + tuning.MUTUAL_BONUS * mutual
-    weak = max(0, len(support) - tuning.TRUSTED_PER_POINT * n)
-    trusted = min(tuning.TRUSTED_SUPPORT, np.partition(support, weak)[weak])
-    lopsided = _lopsided(edges, chosen, n)
-    # The tree takes the trusted edges first, and the lopsided ones last.
-    costs = edges._replace(lengths=1 - np.minimum(support, trusted) + lopsided)
-
-    def matrix(among: np.ndarray | slice) -> CsrArray:
-        return as_matrix(costs.where(among), (n, n), np.float64)
-
-    skeleton = minimum_spanning_tree(matrix(slice(None))) + matrix((support >= trusted) & ~lopsided)
+    entries = to_edges(graph)
+    edges = _each_once(entries, np.diff(graph.indptr))
+    skeleton, lopsided = _skeleton(graph, edges, chosen)
+    numbers = _with_values(edges, np.arange(1, len(skeleton) + 1), graph.shape)
+    edge_of = (numbers + numbers.T).data - 1  # each entry of the graph
+    unit_lengths = np.ones(graph.nnz)
     for _ in range(tuning.PRUNING_ROUNDS):
-        hops = _hops_in(skeleton + skeleton.T)
+        # To turn an edge into a loop is quicker than to remove it.
+        heads = np.where(skeleton.take(edge_of), entries.heads, entries.tails)
+        hops = _hops_in(sp.csr_array((unit_lengths, heads, graph.indptr), graph.shape))
         kept = ~hops.far_apart(edges.tails, edges.heads)
         if kept.all():
             return graph, hops
         # The skeleton has cracks, which each round closes further from their tips.
-        skeleton = skeleton + matrix(kept & ~lopsided)
-    return undirected(edges.where(kept), n, graph.dtype), hops
+        skeleton |= kept & ~lopsided
+    return as_matrix(entries.where(kept.take(edge_of)), graph.shape, graph.dtype), hops
 
 
 def prune_entries(edges: Edges, hops: Hops, ties: Ties) -> Edges:
@@ -66,12 +59,37 @@ def prune_entries(edges: Edges, hops: Hops, ties: Ties) -> Edges:
     return edges.where(~hops.far_apart(anchors, edges.heads))
 
 
-def _each_once(graph: Graph) -> Edges:
+def _each_once(entries: Edges, degrees: np.ndarray) -> Edges:
     """Each edge leaves the end that has more of them, as `count_shared` likes it."""
-    edges = to_edges(graph)
-    degrees = np.diff(graph.indptr)
-    lead = degrees[edges.tails] - degrees[edges.heads]
-    return edges.where((lead > 0) | ((lead == 0) & (edges.tails < edges.heads)))
+    lead = degrees.take(entries.tails) - degrees.take(entries.heads)
+    return entries.where(np.flatnonzero(lead + (entries.tails < entries.heads) > 0))
+
+
+def _with_values(edges: Edges, values: np.ndarray, shape: tuple[int, int]) -> CsrArray:
+    return as_matrix(edges._replace(lengths=values), shape, values.dtype)
+
+
+def _skeleton(graph: Graph, edges: Edges, chosen: Edges) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each edge is trusted or is needed to connect those, and whether it is lopsided."""
+    n = graph.shape[0]
+    chose = _with_values(chosen, np.ones(len(chosen.tails), np.int8), graph.shape)
+    mutual = chose[edges.tails, edges.heads] & chose[edges.heads, edges.tails]
+    if not mutual.any():  # a caller's graph may list each edge once
+        chosen = to_edges(graph)
+        mutual = 1
+    support = _jaccard(graph, edges) + tuning.MUTUAL_BONUS * mutual
+    weak = max(0, len(support) - tuning.TRUSTED_PER_POINT * n)
+    enough = min(tuning.TRUSTED_SUPPORT, np.partition(support, weak)[weak])
+    lopsided = _lopsided(edges, chosen, n)
+    skeleton = (support >= enough) & ~lopsided
+
+    trusted = _with_values(edges, skeleton.astype(np.float64), graph.shape)
+    trusted.eliminate_zeros()
+    count, labels = connected_components(trusted, directed=False)
+    between = np.flatnonzero(labels[edges.tails] != labels[edges.heads])
+    best_first = between[np.lexsort((-support[between], lopsided[between]))]
+    skeleton[best_first[spanning_forest(edges.where(best_first), labels, count)]] = True
+    return skeleton, lopsided
 
 
 def _jaccard(graph: Graph, edges: Edges) -> np.ndarray:
