@@ -102,7 +102,9 @@ class PreparedPoints:
     def _convert(self, X: Array, dtype: np.dtype) -> Array:
         if self.sparse:
             return sp.csr_array(X if sp.issparse(X) else to_host(X), dtype=dtype)
-        return densified(X, self.device, dtype)
+        # Rows are gathered again and again, which is slow from a frame's layout by columns.
+        xp = self.device.xp
+        return xp.reshape(xp.reshape(densified(X, self.device, dtype), (-1,)), X.shape)
 
     def _prepare(self, X: Array) -> tuple[Array, np.ndarray]:
         device = self.device

@@ -222,6 +222,7 @@ def _search_cpu(
         nodes[0] = 1
         gaps[0] = 0.0
         waiting = 1
+        last = -1
         while waiting:
             waiting -= 1
             node = nodes[waiting]
@@ -261,8 +262,12 @@ def _search_cpu(
                 if sums[j] >= bound or (labeled and point_labels[start + j] == label):
                     continue
                 if k:
-                    last = insert(values, index, q, sums[j], order[start + j])
-                    bound = min(bound, last, slack * values[q, k - 1] + _TINY)
+                    last = min(last + 1, values.shape[1] - 1)
+                    insert(values, index, q, last, sums[j], order[start + j])
+                    bound = min(bound, values[q, -1], slack * values[q, k - 1] + _TINY)
+                    while last >= k and values[q, last] > bound:  # the rest is room for ties
+                        values[q, last] = np.inf
+                        last -= 1
                 elif counts[q] < values.shape[1]:
                     values[q, counts[q]] = sums[j]
                     index[q, counts[q]] = order[start + j]

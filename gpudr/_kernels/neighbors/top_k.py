@@ -18,9 +18,8 @@ _ALL_LANES = 0xFFFFFFFF
 
 
 @shared
-def insert(values: Array, index: Array, row: int, value: float, column: int) -> float:
-    """Put a value that beats the last of a sorted list in its place; returns the new last."""
-    last = np.int64(values.shape[1]) - 1
+def insert(values: Array, index: Array, row: int, last: int, value: float, column: int) -> float:
+    """Put a value that beats a sorted list's `last` entry in its place; returns the new last."""
     at = last
     while at > 0 and values[row, at - 1] > value:
         values[row, at] = values[row, at - 1]
@@ -107,14 +106,15 @@ def _offer_cpu(
     words = np.zeros(tile.shape[1] // MARKS + 1, np.uint64)
     marks = words.view(np.uint8)
     marked = np.empty(MARKS * len(words), np.int64)
+    last = values.shape[1] - 1
     for i in range(tile.shape[0]):
-        limit = values[row + i, values.shape[1] - 1]
+        limit = values[row + i, last]
         mark_below(tile, i, limit, column_limits, marks)
         for j in marked[: list_marks(words, marks, marked)]:
             if tile[i, j] < limit:
-                limit = insert(values, index, row + i, tile[i, j], column + j)
+                limit = insert(values, index, row + i, last, tile[i, j], column + j)
             if tile[i, j] < column_limits[j]:
-                column_limits[j] = insert(values, index, column + j, tile[i, j], row + i)
+                column_limits[j] = insert(values, index, column + j, last, tile[i, j], row + i)
 
 
 @shared
@@ -189,10 +189,10 @@ def _offer_gpu(
         group_limit = limit
         for group in range(np.int32(minima.shape[0])):
             if minima[group, i] < group_limit:
-                group_limit = insert(least, groups, i, minima[group, i], group)
+                group_limit = insert(least, groups, i, count - 1, minima[group, i], group)
         for slot in range(count):
             if least[i, slot] < limit:
                 start = np.int64(groups[i, slot]) * WARP
                 for j in range(start, minimum(start + WARP, np.int64(tile.shape[1]))):
                     if tile[i, j] < limit:
-                        limit = insert(values, index, row + i, tile[i, j], column + j)
+                        limit = insert(values, index, row + i, count - 1, tile[i, j], column + j)
