@@ -1,7 +1,8 @@
 """Walks each size in small steps across the thresholds between routes, and prints every jump.
 
-A jump is a change in time between neighbouring steps, up or down, of more than twice the change in
-the work itself, and of more than 5 ms. Both of its steps are timed again before it is reported.
+A jump is a change in time between neighbouring steps, up or down, by a factor of more than two and
+by more than 5 ms. The steps are so small that the work itself grows by less than that. Both steps
+of a jump are timed again before it is reported.
 """
 
 import time
@@ -24,7 +25,6 @@ NEGLIGIBLE_SECONDS = 0.005
 class Walk(NamedTuple):
     name: str
     steps: Sequence[float]
-    power: float  # the work grows at most as this power of the step
     job: Callable  # from a step to an estimator and its data
 
 
@@ -58,54 +58,53 @@ def distances(n):
 
 
 def pca_walks():
-    yield "n, 20 features", steps(3000, 10**6, 1.5), 1, lambda n: (PCA(2), table(n, 20))
-    yield "n, 2,000 features", steps(30, 8000), 2, lambda n: (PCA(10), table(n, 2000))
-    yield "features, n=200,000", steps(4, 64), 2, lambda d: (PCA(2), table(200_000, d))
-    yield "features, n=4,000", steps(60, 6000), 2, lambda d: (PCA(10), table(4000, d))
-    yield "features, n=300", steps(100, 30_000, 1.5), 2, lambda d: (PCA(10), table(300, d))
-    yield "components, 3,000 x 800", steps(1, 800, 1.5), 1, lambda k: (PCA(k), table(3000, 800))
-    yield "components, 400 x 5,000", steps(3, 400, 1.5), 1, lambda k: (PCA(k), table(400, 5000))
+    yield "n, 20 features", steps(3000, 10**6, 1.5), lambda n: (PCA(2), table(n, 20))
+    yield "n, 2,000 features", steps(30, 8000), lambda n: (PCA(10), table(n, 2000))
+    yield "features, n=200,000", steps(4, 64), lambda d: (PCA(2), table(200_000, d))
+    yield "features, n=4,000", steps(60, 6000), lambda d: (PCA(10), table(4000, d))
+    yield "features, n=300", steps(100, 30_000, 1.5), lambda d: (PCA(10), table(300, d))
+    yield "components, 3,000 x 800", steps(1, 800, 1.5), lambda k: (PCA(k), table(3000, 800))
+    yield "components, 400 x 5,000", steps(3, 400, 1.5), lambda k: (PCA(k), table(400, 5000))
     single = partial(table, 3000, 2000, dtype=np.float32)
-    yield "components, 3,000 x 2,000 float32", steps(2, 400, 1.5), 1, lambda k: (PCA(k), single())
-    yield "noise, 3,000 x 2,000 float32", steps(0.05, 5, 1.6), 0, lambda s: (PCA(10), single(s))
+    yield "components, 3,000 x 2,000 float32", steps(2, 400, 1.5), lambda k: (PCA(k), single())
+    yield "noise, 3,000 x 2,000 float32", steps(0.05, 5, 1.6), lambda s: (PCA(10), single(s))
     yield (
         "density, 500 x 8,000",
         steps(0.002, 0.5, 1.5),
-        1,
         lambda p: (PCA(20), sparse(500, 8000, p)),
     )
-    yield "sparse, features", steps(50, 5000, 1.5), 2, lambda d: (PCA(10), sparse(8000, d, 0.01))
-    yield "sparse, components", steps(2, 400, 1.5), 1, lambda k: (PCA(k), sparse(5000, 1500, 0.01))
+    yield "sparse, features", steps(50, 5000), lambda d: (PCA(10), sparse(8000, d, 0.01))
+    yield "sparse, components", steps(2, 400, 1.5), lambda k: (PCA(k), sparse(5000, 1500, 0.01))
 
 
 def classical_walks():
     of_table = partial(ClassicalMDS, metric="precomputed")
     of_points = partial(ClassicalMDS, metric="manhattan")
-    yield "n, table", steps(100, 4000), 2, lambda n: (of_table(), distances(n))
-    yield "n, points", steps(100, 6000), 2, lambda n: (of_points(), table(n, 20))
-    yield "features", steps(2, 500, 1.5), 1, lambda d: (of_points(), table(1500, d))
-    yield "components", steps(1, 200, 1.5), 1, lambda k: (of_table(k), distances(1200))
-    yield "noise", steps(0.05, 5, 1.6), 0, lambda s: (of_points(), table(1500, 100, s))
+    yield "n, table", steps(100, 4000), lambda n: (of_table(), distances(n))
+    yield "n, points", steps(100, 6000), lambda n: (of_points(), table(n, 20))
+    yield "features", steps(2, 500, 1.5), lambda d: (of_points(), table(1500, d))
+    yield "components", steps(1, 200, 1.5), lambda k: (of_table(k), distances(1200))
+    yield "noise", steps(0.05, 5, 1.6), lambda s: (of_points(), table(1500, 100, s))
 
 
 def mds_walks():
     mds = partial(MDS, n_init=1, init="classical_mds")
-    yield "n", steps(100, 4000), 2, lambda n: (mds(), sheet(n))
-    yield "n, non-metric", steps(50, 800), 2, lambda n: (mds(metric_mds=False), sheet(n))
-    yield "features", steps(3, 500, 1.6), 1, lambda d: (mds(), sheet(1200, d))
-    yield "components", steps(1, 24), 1, lambda k: (mds(k), table(800, 100))
-    yield "noise", steps(0.01, 1, 1.6), 0, lambda s: (mds(), sheet(1200, noise=s))
+    yield "n", steps(100, 4000), lambda n: (mds(), sheet(n))
+    yield "n, non-metric", steps(50, 800), lambda n: (mds(metric_mds=False), sheet(n))
+    yield "features", steps(3, 500, 1.6), lambda d: (mds(), sheet(1200, d))
+    yield "components", steps(1, 24), lambda k: (mds(k), table(800, 100))
+    yield "noise", steps(0.01, 1, 1.6), lambda s: (mds(), sheet(1200, noise=s))
 
 
 def isomap_walks():
     isomap = partial(Isomap, n_neighbors=10)
-    yield "n", steps(100, 16_000), 2, lambda n: (isomap(), sheet(n))
-    yield "n, solid", steps(100, 6000), 2, lambda n: (isomap(), table(n, 10))
-    yield "n, landmarks", steps(1000, 80_000, 1.5), 1, lambda n: (isomap(n_landmarks=64), sheet(n))
-    yield "features", steps(3, 500, 1.5), 1, lambda d: (isomap(), sheet(3000, d))
-    yield "components", steps(1, 100, 1.5), 1, lambda k: (isomap(n_components=k), sheet(2000))
-    yield "neighbours", steps(6, 150), 1, lambda k: (isomap(n_neighbors=k), sheet(3000))
-    yield "noise", steps(0.005, 0.5, 1.6), 0, lambda s: (isomap(), sheet(6000, noise=s))
+    yield "n", steps(100, 16_000), lambda n: (isomap(), sheet(n))
+    yield "n, solid", steps(100, 6000), lambda n: (isomap(), table(n, 10))
+    yield "n, landmarks", steps(1000, 80_000, 1.5), lambda n: (isomap(n_landmarks=64), sheet(n))
+    yield "features", steps(3, 500, 1.5), lambda d: (isomap(), sheet(3000, d))
+    yield "components", steps(1, 100, 1.5), lambda k: (isomap(n_components=k), sheet(2000))
+    yield "neighbours", steps(6, 150), lambda k: (isomap(n_neighbors=k), sheet(3000))
+    yield "noise", steps(0.005, 0.5, 1.6), lambda s: (isomap(), sheet(6000, noise=s))
 
 
 def walks():
@@ -130,19 +129,18 @@ def best_time(walk, step, repeats):
     return min(times)
 
 
-def is_jump(walk, before, after, times):
-    growth = (after / before) ** walk.power
+def is_jump(before, after, times):
     ratio = times[after] / times[before]
     is_large = abs(times[after] - times[before]) > NEGLIGIBLE_SECONDS
-    return is_large and not 1 / JUMP <= ratio <= JUMP * growth
+    return is_large and not 1 / JUMP <= ratio <= JUMP
 
 
 def jumps(walk, times):
     for before, after in pairwise(walk.steps):
-        if is_jump(walk, before, after, times):  # perhaps only a kernel's loading, or a busy core
+        if is_jump(before, after, times):  # perhaps only a kernel's loading, or a busy core
             for step in (before, after):
                 times[step] = min(times[step], best_time(walk, step, repeats=2))
-        if is_jump(walk, before, after, times):
+        if is_jump(before, after, times):
             yield f"{before:g} to {after:g}: {seconds(times[before])} to {seconds(times[after])}"
 
 

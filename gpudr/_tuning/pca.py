@@ -18,10 +18,10 @@ LANCZOS_CHECKS = 6  # convergence is checked whenever the basis has grown by one
 # Its steps, where the spectrum decays: so many, and enough for so many vectors for each axis.
 STEPS_AT_LEAST = 4
 VECTORS_PER_AXIS = 3
-FLAT_SPECTRUM_STEPS = 4  # times as many
-LANCZOS_MARGIN = 1.3  # it is tried if the alternative takes so many times those steps
+LANCZOS_MARGIN = 1.5  # it is tried if the alternative takes so many times those steps
+SQUARE_MARGIN = 3  # the same on a square matrix, which is solved to more digits
 # After this share of the alternative's time, it is given up if it needs so many times all of it.
-LANCZOS_TRIAL_SHARE = 0.25
+LANCZOS_TRIAL_SHARE = 0.5
 LANCZOS_PATIENCE = 2
 
 # Rough nanoseconds on one core, in float64.
@@ -30,9 +30,10 @@ NS_PER_TERM = 0.012  # of a symmetric product; a general one takes twice that
 NS_PER_STORED_ENTRY = 1  # in a sparse matrix's two products with a vector
 NS_PER_PAIR = 3  # of entries in one row, in a sparse matrix's square
 NS_PER_DENSIFIED_ENTRY = 1.5
-NS_PER_SQUARE_ENTRY = 15  # in `eigh`
-NS_PER_CUBE_ENTRY = 0.05
-NS_PER_STEP = 100_000
+NS_PER_SUMMED_ENTRY = 3  # of the square matrix, for each block of SCATTER_ROWS
+NS_PER_SQUARE_ENTRY = 30  # in `eigh`
+NS_PER_CUBE_ENTRY = 0.03
+NS_PER_VECTOR = 50_000  # the overhead of a step, for each vector in its block
 # An estimate: a step's launches and waits, beside arithmetic that is a hundred times as quick.
 NS_PER_DEVICE_STEP = 1e8
 QR_PRODUCTS = 8  # with one block, that take as long as to orthogonalize it
@@ -52,7 +53,7 @@ GRAM_BLOCK_BYTES = 1 << 19
 DEPTH_PER_COLUMN = 4
 SCATTER_ROWS = 1024
 GRAM_COLUMNS = 2560
-PRODUCT_ROWS = 256
+PRODUCT_ROWS = 512
 PROJECTION_ROWS = 512
 
 # The rows that are sampled for the shift, and for the sizes of ordinary values.

@@ -24,7 +24,7 @@ ROUTES = [
     (40, 41, 3, None, None, Solver.SVD),
     (32, 512, 3, None, None, Solver.SVD),
     (32, 513, 3, None, None, Solver.GRAM),
-    (32, 513, 32, None, None, Solver.SVD),
+    (32, 513, 32, None, None, Solver.GRAM),
     (200, 114, 3, None, "100kB", Solver.COVARIANCE),
     (200, 115, 3, None, "100kB", Solver.KRYLOV),
     (115, 200, 3, None, "100kB", Solver.KRYLOV),

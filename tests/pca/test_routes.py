@@ -91,7 +91,7 @@ def test_more_copies_of_an_eigenvalue_than_the_block_is_wide(xp):
 
 @pytest.mark.parametrize(("decay", "solver"), [(1, Solver.LANCZOS), (0, Solver.COVARIANCE)])
 def test_products_yield_to_the_square_matrix_if_they_are_slow(decay, solver):
-    X = np.random.default_rng(0).normal(size=(1700, 1650)) / np.arange(1, 1651) ** decay
+    X = np.random.default_rng(0).normal(size=(4000, 1650)) / np.arange(1, 1651) ** decay
     assert principal_axes(read(X), 3, HOST, 0).solver is solver
 
 
@@ -184,3 +184,17 @@ def test_tall_data_stays_on_the_gpu_and_more_rows_take_no_more_calls(gpu, counte
         assert counts["bytes_to_host"] < X.nbytes / 20
         counted.append((counts["launches"], counts["library_calls"], counts["syncs"]))
     assert counted[1] == counted[2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_all_axes_of_wide_data_come_from_the_gram_matrix(xp, dtype):
+    X = (cloud(43, 500) + 1).astype(dtype)
+    assert principal_axes(read(X[:40]), 40, HOST, 0).solver is Solver.GRAM
+    model = PCA().fit(xp(X[:40]))
+    tolerance = 1e-5 if dtype == "float32" else 1e-12
+    V = xp.back(model.components_)
+    assert_close(V @ V.T, np.eye(40), tolerance)
+    assert xp.back(model.singular_values_)[-1] == 0
+    assert_close(model.inverse_transform(model.transform(xp(X[:40]))), X[:40], tolerance)
+    model.set_params(n_components=30).partial_fit(xp(X[40:]))
+    assert_exact(model, X, xp.back(model.transform(xp(X))))

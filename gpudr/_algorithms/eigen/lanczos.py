@@ -34,7 +34,7 @@ def block_lanczos(
     product: Callable[[Array], Array],
     start: Array,
     k: int,
-    max_steps: int,
+    budget: int,
     tolerance: float,
     weak_level: Callable[[float], float],
     device: Device,
@@ -44,7 +44,8 @@ def block_lanczos(
 
     It leaves out those below ``weak_level(largest)``. `start` and `product` hold vectors as rows.
     `tolerance` bounds a vector's error, unless rounding at the size of `scale` is larger. None if
-    the space runs out, or if an eigenvalue may have more copies.
+    the space runs out, or if an eigenvalue may have more copies. `budget` is the number of steps
+    that an alternative would cost. It is overrun if the end is near.
     """
     width, n = start.shape
     room = min(basis_size(k, width), n - 2 * width)
@@ -58,6 +59,7 @@ def block_lanczos(
     next_check = 3 * width
     checked_step = 0
     checked_excess = math.inf
+    max_steps = tuning.LANCZOS_PATIENCE * budget
     for step in range(1, max_steps + 1):
         if not _extend(Q, H, product(Q[m : m + width, :]), m, coupled_from, device):
             return None
@@ -79,8 +81,8 @@ def block_lanczos(
             return values[:wanted], Q[:m, :].T @ device.asarray(S[:, :wanted].copy())
         # Convergence speeds up as it goes, so the present rate is judged late, and mildly.
         rate = (checked_excess - excess) / (step - checked_step)
-        has_had_trial = step > tuning.LANCZOS_TRIAL_SHARE * max_steps and m > 2 * k
-        if has_had_trial and excess > tuning.LANCZOS_PATIENCE * max_steps * rate:
+        has_had_trial = step > tuning.LANCZOS_TRIAL_SHARE * budget and m > 2 * k
+        if has_had_trial and excess > max_steps * rate:
             break
         checked_step = step
         checked_excess = excess
@@ -92,7 +94,7 @@ def block_lanczos(
             H[:kept, :kept] = np.diag(values[:kept])
             m = kept
             coupled_from = 0
-        next_check = 2 * m if m < k else m + m // tuning.LANCZOS_CHECKS
+        next_check = 2 * m if m < k else max(m + m // tuning.LANCZOS_CHECKS, 2 * k)
     raise TooSlowError
 
 

@@ -14,6 +14,7 @@ from gpudr._algorithms.pca.routes.moments import WEAK, ColumnMoments
 from gpudr._algorithms.pca.routes.select import Problem, steps_instead_of_square
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
+from gpudr._runtime.blocks import even_length
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.parameters import Seed
 from gpudr._tuning import pca as tuning
@@ -58,7 +59,8 @@ def _dense_product(Z: ShiftedData, mean: Array, V: Array, dtype: np.dtype) -> Ar
         scores = block @ V - offset
         return [Z.inner(scores, block), Z.column_sums(scores)]
 
-    W, sums = Z.sum_over_rows(terms, Z.height(tuning.PRODUCT_ROWS), dtype)
+    height = even_length(Z.n, Z.height(tuning.PRODUCT_ROWS), device)
+    W, sums = Z.sum_over_rows(terms, height, dtype)
     return (W - sums[:, None] * mean).T
 
 

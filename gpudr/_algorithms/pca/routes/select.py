@@ -54,7 +54,7 @@ def select_solver(problem: Problem, failed: Collection[Solver] = ()) -> Solver:
         return Solver.LANCZOS
     if p.d <= p.n:
         return Solver.COVARIANCE
-    if p.n * p.d > tuning.SVD_ENTRIES and p.k < p.n and Solver.GRAM not in failed:
+    if p.n * p.d > tuning.SVD_ENTRIES and Solver.GRAM not in failed:
         return Solver.GRAM
     return Solver.KRYLOV if has_room else Solver.SVD
 
@@ -73,23 +73,26 @@ def steps_instead_of_square(problem: Problem) -> int:
     """Lanczos steps on the data that take as long as to form and solve its square matrix."""
     p = problem
     precision = p.itemsize / 8
-    forming = precision * tuning.NS_PER_TERM * p.n * p.d * p.side
     if p.nnz is None:
+        forming = precision * tuning.NS_PER_TERM * p.n * p.d * p.side
+        forming += tuning.NS_PER_SUMMED_ENTRY * p.n * p.d * p.side / tuning.SCATTER_ROWS
         product = 2 * precision * _product_ns(p.n * p.d, p.width)
         step = product + _basis_ns(p.d, p.k, p.width, p.device)
     else:
         forming = min(_sparse_square_ns(p.n, p.d, p.nnz), _densified_square_ns(p.n, p.d))
         step = tuning.NS_PER_STORED_ENTRY * p.nnz * p.width + _basis_ns(p.side, p.k, p.width, HOST)
-    # Lanczos does no better on the square matrix than on the data, where it would be given up.
-    steps_on_square = tuning.FLAT_SPECTRUM_STEPS * usual_steps(p.k, dense_width(p.k))
-    solving = min(_eigh_ns(p.side), steps_on_square * _square_step_ns(p.side, p.k, p.device))
-    return int((forming + solving) / step)
+    steps = (forming + _eigh_ns(p.side)) / step
+    # On the square matrix, Lanczos may have cheaper steps. Their number falls with the root of
+    # the block's width.
+    steps_for_one = math.sqrt(p.width / dense_width(p.k))
+    saving = step - steps_for_one * _square_step_ns(p.side, p.k, p.device)
+    return int(min(steps, forming / saving) if saving > 0 else steps)
 
 
 def steps_instead_of_eigh(side: int, k: int, device: Device) -> int:
     """Lanczos steps on a square matrix that take as long as to decompose it; 0 if too few."""
     steps = int(_eigh_ns(side) / _square_step_ns(side, k, device))
-    return steps if steps > tuning.LANCZOS_MARGIN * usual_steps(k, dense_width(k)) else 0
+    return steps if steps > tuning.SQUARE_MARGIN * usual_steps(k, dense_width(k)) else 0
 
 
 def squares_sooner_dense(n: int, d: int, nnz: int) -> bool:
@@ -114,7 +117,7 @@ def _product_ns(entries: int, width: int) -> float:
 
 def _basis_ns(length: int, k: int, width: int, device: Device) -> float:
     """A step's own work: two products with a basis that is half full, and its overhead."""
-    overhead = tuning.NS_PER_STEP if device == HOST else tuning.NS_PER_DEVICE_STEP
+    overhead = tuning.NS_PER_VECTOR * width if device == HOST else tuning.NS_PER_DEVICE_STEP
     return overhead + _product_ns(
         length * (basis_size(k, width) + tuning.QR_PRODUCTS * width), width
     )

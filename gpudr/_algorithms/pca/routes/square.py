@@ -106,13 +106,27 @@ def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
     G -= xp.mean(G, axis=1, keepdims=True)
     values, U = _leading_eigenpairs(G, k, device)
     weak = max(WEAK * values[0], weak_share(Z.product_dtype) * largest_row)
-    count = min(k + tuning.SPARE_VECTORS, int(np.sum(values > weak)))
-    if count < max(k, 1):
+    rank = Z.n - 1  # of centered rows
+    count = min(k + tuning.SPARE_VECTORS, rank, int(np.sum(values > weak)))
+    if count < max(min(k, rank), 1):
         return None
     U = device.asarray(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.product_dtype)
     pieces = map_blocks(lambda columns: Z.times(block_of(columns).T, U), blocks, device, "axes")
     V = device.asarray(xp.concat(pieces), np.float64)
-    return moments.axes(Solver.GRAM, values[:count], V / xp.linalg.vector_norm(V, axis=0))
+    V = V / xp.linalg.vector_norm(V, axis=0)
+    if k > rank:
+        return moments.axes(Solver.GRAM, np.r_[values[:rank], 0], _with_null_axis(V, device))
+    return moments.axes(Solver.GRAM, values[:count], V)
+
+
+def _with_null_axis(V: Array, device: Device) -> Array:
+    """With one more orthonormal column: what they leave of the feature that they cover least."""
+    xp = device.xp
+    axis = device.zeros((V.shape[0], 1))
+    axis[int(xp.argmin(xp.vecdot(V, V))), 0] = 1.0
+    for _ in range(2):  # the second round removes the rounding of the first
+        axis = axis - V @ (V.T @ axis)
+    return xp.concat([V, axis / xp.linalg.vector_norm(axis)], axis=1)
 
 
 def _stays_sparse(Z: ShiftedData) -> bool:

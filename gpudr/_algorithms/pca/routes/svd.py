@@ -1,4 +1,4 @@
-"""The singular value decomposition of a centered copy: for nearly all axes of wide data."""
+"""The singular value decomposition of a centered copy: for small wide data, or its weak axes."""
 
 import numpy as np
 
