@@ -16,7 +16,7 @@ from gpudr._runtime.devices.device import HOST, Array
 from gpudr._tuning import paths as tuning
 
 _LOOKAHEAD = 8  # vertices, whose edges are fetched from memory before their turn
-_WEIGHTS_PER_LINE = 8  # of the cache
+_FETCHED_EDGES = 0, 7, 14  # of each: one in every cache line of a usual row
 
 
 def csr_arrays(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -133,10 +133,11 @@ def _frontier_cpu(
             size = n_far
             scanned = near[:n_near]
             for at in range(len(scanned)):
+                prefetch(indptr, scanned[min(at + 2 * _LOOKAHEAD, len(scanned) - 1)])
                 soon = np.int64(indptr[scanned[min(at + _LOOKAHEAD, len(scanned) - 1)]])
-                prefetch(indices, soon)
-                prefetch(weights, soon)
-                prefetch(weights, soon + _WEIGHTS_PER_LINE)
+                for ahead in _FETCHED_EDGES:
+                    prefetch(indices, soon + ahead)
+                    prefetch(weights, soon + ahead)
                 u = scanned[at]
                 queued[u] = False
                 base = distance[u]

@@ -53,12 +53,14 @@ def select_route(
         return relaxation
     scattered = n_sources * tuning.SCATTERED_SOURCES < n
     if scattered and (directed or n_sources < tuning.MANY_SOURCES):
-        stays_on_gpu = device.is_gpu and not directed and not _is_thread(graph)
+        stays_on_gpu = device.is_gpu and not directed and not _is_thread(graph, False)
         return relaxation if stays_on_gpu else Route.DIJKSTRA
     if compiled:
-        # Relaxation visits every vertex, and a search only those that it reaches.
-        reaches_few = directed and _mean_reach(graph) < tuning.LEAST_REACH * n
-        return Route.DIJKSTRA if reaches_few else relaxation
+        # Relaxation visits every vertex, and a search only those that it reaches. Along a thread,
+        # with no hierarchy, it does so again for each source that lies behind the others.
+        if directed and (_mean_reach(graph) < tuning.LEAST_REACH * n or _is_thread(graph, True)):
+            return Route.DIJKSTRA
+        return relaxation
     table_repays = n_sources * tuning.TABLE_SOURCES >= n and not setting("client")
     if not table_repays or not fits(tuning.TABLE_BYTES_PER_PAIR * n * n, device):
         return Route.DIJKSTRA
@@ -86,9 +88,10 @@ def _is_symmetric(graph: Graph) -> bool:
     return all(np.array_equal(getattr(graph, name), getattr(mirror, name)) for name in names)
 
 
-def _is_thread(graph: Graph) -> bool:
+def _is_thread(graph: Graph, directed: bool) -> bool:
     """Whether paths have far more edges than in a sheet. Each would cost a GPU a launch."""
-    order, parents = breadth_first_order(graph, 0)
+    # Edges are followed both ways. A symmetric graph needs no transpose for that.
+    order, parents = breadth_first_order(graph, 0, directed=not directed)
     vertex = order[-1]
     for _ in range(THREAD_DEPTH * math.isqrt(graph.shape[0])):
         if (vertex := parents[vertex]) < 0:
