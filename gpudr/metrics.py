@@ -5,22 +5,28 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from gpudr._algorithms.graph.input import read_distances_or_graph
 from gpudr._algorithms.neighbors.select import brute_search_among, search_among
-from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.metrics import Metric, MetricName, MetricParams
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
 from gpudr._algorithms.quality import trustworthiness as ranks
+from gpudr._algorithms.stress.dissimilarities import Weighting
 from gpudr._algorithms.stress.fit import stress_of_map
-from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule
+from gpudr._algorithms.stress.transformations.monotone import TieRule
+from gpudr._algorithms.stress.transformations.select import (
+    TransformationName,
+    select_transformation,
+)
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import Data, read_dense
 from gpudr._runtime.job import job
-from gpudr._runtime.parameters import check_choice, check_flag, check_integer
+from gpudr._runtime.parameters import check_flag, check_integer
 
 __all__ = ["continuity", "residual_variance", "stress", "trustworthiness"]
 
@@ -45,7 +51,7 @@ def trustworthiness(
     n_neighbors : int, default=5
         Less than half of `n_samples`. Equal distances rank by index.
     metric : str or callable, default="euclidean"
-        For `X`. The embedding's distances are Euclidean.
+        For `X`, which with "shortest_path" is a graph. The embedding's distances are Euclidean.
     metric_params : dict or None, default=None
         The metric's own, such as `p` or `pseudocount`.
     backend : {"auto", "numpy", "cupy"} or None, default=None
@@ -116,6 +122,8 @@ def stress(
     normalized: bool = False,
     weights: Data = None,
     metric_mds: bool = True,
+    transformation: TransformationName = "ratio",
+    weighting: Weighting = None,
     ties: TieRule = "primary",
     backend: Backend | None = None,
 ) -> float:
@@ -127,8 +135,9 @@ def stress(
         As in `trustworthiness`. NaN in a table is a missing pair.
     normalized : bool, default=False
         Return Kruskal's Stress-1, the root of the stress over the sum of w d².
-    weights, metric_mds, ties
-        As in `gpudr.MDS`. Non-metric stress takes memory for every pair.
+    weights, metric_mds, transformation, weighting, ties
+        As in `gpudr.MDS`. A transformation is fitted to this embedding, and replaces δ. Non-metric
+        stress takes memory for every pair.
 
     Returns
     -------
@@ -146,15 +155,11 @@ def stress(
     4.0
     """
     check_flag("normalized", normalized)
-    check_flag("metric_mds", metric_mds)
-    check_choice("ties", ties, TIES)
-    with _both(X, X_embedded, metric, metric_params, backend, missing=True) as (
-        given,
-        source,
-        embedded,
-    ):
-        weighing = given.weights(weights, source.device)
-        return stress_of_map(source, weighing, embedded, None if metric_mds else ties, normalized)
+    family = select_transformation(metric_mds, transformation, ties, weighting)
+    both = _both(X, X_embedded, metric, metric_params, backend, missing=True)
+    with both as (given, source, embedded):
+        table = given.weights(weights, source.device)
+        return stress_of_map(source, table, weighting, embedded, family, normalized)
 
 
 @public_call
@@ -205,7 +210,7 @@ def _both(
     backend: Backend | None,
     missing: bool = False,
 ) -> Iterator[tuple[DistanceInput, DistanceSource, PointDistances]]:
-    given = read_distance_input(X, metric, params)
+    given = read_distances_or_graph(X, metric, params)
     embedded = read_dense(X_embedded, "X_embedded").matched_to(given.data.index)
     if embedded.shape[0] != given.n:
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")

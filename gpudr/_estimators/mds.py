@@ -4,22 +4,28 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
+from gpudr._algorithms.graph.geodesics import Geodesics
+from gpudr._algorithms.graph.input import is_shortest_path, read_distances_or_graph
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
+from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.stress.dissimilarities import Weighting
 from gpudr._algorithms.stress.fit import Init, StressOptions, fit_stress
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._algorithms.stress.solvers import SolverName
-from gpudr._algorithms.stress.transformations.monotone import TIES, TieRule
-from gpudr._algorithms.stress.transformations.ordinal import require_ordinal
-from gpudr._estimators.proximity import ProximityEstimator
+from gpudr._algorithms.stress.transformations.monotone import TieRule
+from gpudr._algorithms.stress.transformations.select import (
+    TransformationName,
+    select_transformation,
+)
+from gpudr._estimators.proximity import ProximityEstimator, landmark_count
 from gpudr._runtime.config import Backend
-from gpudr._runtime.devices.device import HOST, Array
+from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.read import Data, read_dense
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
-    check_flag,
     check_integer,
     check_real,
 )
@@ -28,7 +34,7 @@ from gpudr._tuning import runtime as tuning
 
 
 class MDS(ProximityEstimator[StressModel]):
-    """Multidimensional scaling by stress: metric, weighted, Sammon's or non-metric.
+    """Multidimensional scaling by stress: metric, weighted or non-metric, of points or a graph.
 
     Parameters
     ----------
@@ -37,8 +43,10 @@ class MDS(ProximityEstimator[StressModel]):
     metric_mds : bool, default=True
         If False, keep only the order of the distances. The map's root mean square distance is
         then about 1, as in scikit-learn.
-    n_init : int, default=1
-        Random starts, of which the best is kept. Only with ``init="random"``.
+    n_init : int or "auto", default="auto"
+        "auto" searches for the lowest minimum, among the classical start and annealed ones. 1 is
+        one descent, and k adds k - 1 annealed starts, or with ``init="random"`` takes k random
+        ones. "auto" is 1 with that, with a given start, with SMACOF, or if `max_iter` is under 30.
     init : {"classical_mds", "random"}, default="classical_mds"
         The start.
     max_iter : int, default=300
@@ -51,31 +59,41 @@ class MDS(ProximityEstimator[StressModel]):
     n_jobs : int or None, default=None
         Threads. None is every core that the process may use.
     random_state : int, RandomState or None, default=None
-        For ``init="random"``.
+        For random starts and landmarks. Unless ``init="random"``, None is a fixed seed.
     metric : str or callable, default="euclidean"
         See `pairwise_distances`. "precomputed" takes a square matrix, one triangle of it, a
         condensed vector, or a labelled table or list of pairs. NaN there is a missing pair, and
-        a zero is a distance.
+        a zero is a distance. "shortest_path" takes a connected graph, as `shortest_path` does,
+        and fits the lengths of its paths, which may use an edge either way.
     metric_params : dict or None, default=None
         The metric's own parameters.
     normalized_stress : bool or "auto", default="auto"
-        Report Stress-1 instead of raw stress. "auto" does so for non-metric MDS.
+        Report Stress-1 instead of raw stress. "auto" does so if a transformation is fitted.
     solver : {"lbfgs", "smacof"}, default="lbfgs"
         L-BFGS needs fewer passes; SMACOF gives scikit-learn's iterates. Stress never rises.
-    weighting : "sammon" or None, default=None
-        Weigh each pair by the inverse of its distance. `stress_` is then Sammon's error.
+    transformation : {"ratio", "interval", "spline"}, default="ratio"
+        The map's distances should be δ, a + bδ, or a rising quadratic spline of δ with two inner
+        knots at quantiles. A fitted curve is never negative, and keeps the mean square of δ.
+    weighting : {"sammon", "elastic"} or None, default=None
+        Weigh each pair by 1 / δ, when `stress_` is Sammon's error, or by 1 / δ², as in graph
+        drawing. Duplicates get no weight.
     ties : {"primary", "secondary"}, default="primary"
         In non-metric MDS, whether equal distances are free to differ, or should stay equal.
+    n_landmarks : int or None, default=None
+        Fit so many random points, and place the rest as `transform` does: an approximation, in
+        time linear in the points. `stress_` then covers only the pairs of landmarks.
     backend : {"auto", "numpy", "cupy"} or None, default=None
         Where to compute. None is the setting of `gpudr.set_config`, and else "auto".
 
     Attributes
     ----------
     embedding_ : array of shape (n_samples, n_components)
+        Centered and turned to its principal axes, unless a start was given or SMACOF used.
     stress_ : float
     stress_per_point_ : array of shape (n_samples,)
         Each point's part of `stress_`, in proportion to the raw stress of its pairs.
     n_iter_ : int
+        Of the descent that won.
     dissimilarity_matrix_ : array of shape (n_samples, n_samples)
         Computed when first read. A precomputed one is the caller's own, and is not pickled.
     sample_names_ : array of shape (n_samples,)
@@ -92,6 +110,9 @@ class MDS(ProximityEstimator[StressModel]):
       hypothesis. Psychometrika 29.
     - Sammon (1969). A nonlinear mapping for data structure analysis. IEEE Transactions on
       Computers C-18.
+    - Ramsay (1988). Monotone regression splines in action. Statistical Science 3.
+    - Zheng, Pawar and Goodman (2019). Graph drawing by stochastic gradient descent. IEEE
+      Transactions on Visualization and Computer Graphics 25.
     - Borg and Groenen (1997). Modern Multidimensional Scaling. Springer.
 
     Examples
@@ -107,7 +128,7 @@ class MDS(ProximityEstimator[StressModel]):
         n_components: int = 2,
         *,
         metric_mds: bool = True,
-        n_init: int = 1,
+        n_init: int | Literal["auto"] = "auto",
         init: Init = "classical_mds",
         max_iter: int = 300,
         verbose: int = 0,
@@ -118,8 +139,10 @@ class MDS(ProximityEstimator[StressModel]):
         metric_params: MetricParams | None = None,
         normalized_stress: bool | Literal["auto"] = "auto",
         solver: SolverName = "lbfgs",
-        weighting: Literal["sammon"] | None = None,
+        transformation: TransformationName = "ratio",
+        weighting: Weighting = None,
         ties: TieRule = "primary",
+        n_landmarks: int | None = None,
         backend: Backend | None = None,
     ) -> None:
         self.n_components = n_components
@@ -135,41 +158,44 @@ class MDS(ProximityEstimator[StressModel]):
         self.metric_params = metric_params
         self.normalized_stress = normalized_stress
         self.solver = solver
+        self.transformation = transformation
         self.weighting = weighting
         self.ties = ties
+        self.n_landmarks = n_landmarks
         self.backend = backend
 
     def _check_parameters(self) -> None:
-        for name in ("n_components", "n_init", "max_iter"):
-            check_integer(name, getattr(self, name))
+        check_integer("n_components", self.n_components)
+        check_integer("max_iter", self.max_iter)
+        if isinstance(self.n_init, str):
+            check_choice("n_init", self.n_init, ("auto",))
+        else:
+            check_integer("n_init", self.n_init)
         if isinstance(self.metric, bool | np.bool_):
             raise ValueError(
                 f"metric names the distance, as in scikit-learn 1.8. For metric={self.metric} of "
                 f"older code, write metric_mds={self.metric}."
             )
-        check_flag("metric_mds", self.metric_mds)
         check_choice("init", self.init, get_args(Init))
         if not isinstance(self.verbose, bool):
             check_integer("verbose", self.verbose, 0)
         check_real("eps", self.eps)
         check_choice("normalized_stress", self.normalized_stress, ("auto", True, False))
         check_choice("solver", self.solver, get_args(SolverName))
-        check_choice("weighting", self.weighting, (None, "sammon"))
-        check_choice("ties", self.ties, TIES)
-        if self.weighting and not self.metric_mds:
-            raise ValueError(
-                "weighting='sammon' uses the distances' sizes, so it needs metric_mds=True."
-            )
 
-    def _options(self) -> StressOptions:
+    def _options(self, n: int) -> StressOptions:
+        transformation = select_transformation(
+            self.metric_mds, self.transformation, self.ties, self.weighting
+        )
         normalized = self.normalized_stress
         return StressOptions(
             k=self.n_components,
-            ties=None if self.metric_mds else self.ties,
-            sammon=self.weighting == "sammon",
-            normalized=not self.metric_mds if normalized == "auto" else bool(normalized),
+            transformation=transformation,
+            weighting=self.weighting,
+            normalized=not transformation.keeps_units if normalized == "auto" else bool(normalized),
             init=self.init,
             n_init=self.n_init,
+            n_landmarks=landmark_count(self.n_landmarks, n, self.n_components),
             random_state=self.random_state,
             solver=self.solver,
             max_iter=self.max_iter,
@@ -195,12 +221,14 @@ class MDS(ProximityEstimator[StressModel]):
         self
         """
         self._check_parameters()
-        given = read_distance_input(X, self.metric, self.metric_params)
-        if not self.metric_mds:
-            require_ordinal(given.n)
+        given = read_distances_or_graph(X, self.metric, self.metric_params)
+        options = self._options(given.n)
+        if options.n_landmarks and weights is not None:
+            raise ValueError("n_landmarks cannot be used with weights. Leave one of them out.")
         start = None if init is None else self._read_start(init, given)
-        with self._job(given.data, given.work(tuning.STRESS_WORK)) as device:
-            model, solution = fit_stress(given, weights, start, self._options(), device)
+        self._warn_of_one_start(start)
+        with self._job(given.data, given.work(tuning.STRESS_WORK, options.n_landmarks)) as device:
+            model, solution = fit_stress(given, weights, start, options, device)
             if not solution.converged:
                 warn(
                     f"Stress was still falling after max_iter={self.max_iter} iterations. "
@@ -212,12 +240,21 @@ class MDS(ProximityEstimator[StressModel]):
                 given,
                 device,
                 model,
-                solution.embedding,
+                model.embedding.copy(),
                 stress_=solution.stress,
                 stress_per_point_=given.data.restore(solution.per_point),
                 n_iter_=solution.iterations,
             )
         return self
+
+    def _warn_of_one_start(self, start: np.ndarray | None) -> None:
+        instead = f"performing one start instead of {self.n_init}"
+        if self.n_init in (1, "auto"):
+            return
+        if start is not None:
+            warn(f"Explicit initial positions passed: {instead}.")
+        elif self.solver == "smacof" and self.init != "random":
+            warn(f"SMACOF takes more starts only with init='random': {instead}.")
 
     def _read_start(self, init: Data, given: DistanceInput) -> np.ndarray:
         start = read_dense(init, "init").matched_to(given.data.index)
@@ -225,10 +262,6 @@ class MDS(ProximityEstimator[StressModel]):
         if start.shape != shape:
             raise ValueError(
                 f"init must have shape (n_samples, n_components) = {shape}; got {start.shape}."
-            )
-        if self.n_init != 1:
-            warn(
-                f"Explicit initial positions passed: performing one start instead of {self.n_init}."
             )
         return HOST.asarray(start.values, np.float64)
 
@@ -255,21 +288,35 @@ class MDS(ProximityEstimator[StressModel]):
         ----------
         X : array of shape (n_queries, n_features)
             After a precomputed fit, the distances to the fitted points, (n_queries, n_samples).
-            NaN is an unknown distance.
+            NaN is an unknown distance. After that of a graph, the new vertices' edges to the
+            fitted ones, in the same shape.
 
         Returns
         -------
         array of shape (n_queries, n_components)
         """
-        return self._transform(X, absent="nan")
+        return self._transform(X, absent="nan" if self._has_no_graph() else "inf")
 
     @property
     def dissimilarity_matrix_(self) -> Array:
-        return self._dissimilarity_matrix()
+        if self._has_no_graph():
+            return self._dissimilarity_matrix()
+        return self._square("dissimilarity_matrix_", self._distances)
+
+    def _has_no_graph(self) -> bool:
+        self._check_fitted()
+        return self._model.graph is None
+
+    def _distances(self, device: Device) -> DistanceSource:
+        graph = self._model.graph
+        if graph is None:
+            return super()._distances(device)
+        return Geodesics(graph, "auto", graph.shape[0], device)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.pairwise
+        tags.input_tags.pairwise |= is_shortest_path(self.metric)
         return tags
 
 
@@ -299,7 +346,9 @@ def smacof(
     init : array of shape (n_samples, n_components) or None, default=None
         The start, whose width replaces `n_components`. None is random.
     return_n_iter : bool, default=False
-    n_components, n_init, n_jobs, max_iter, verbose, eps, random_state, normalized_stress, backend
+    n_init : int, default=1
+        Random starts, of which the best is kept.
+    n_components, n_jobs, max_iter, verbose, eps, random_state, normalized_stress, backend
         As in `MDS`.
 
     Returns

@@ -105,8 +105,11 @@ def _store_model(model: Model) -> Stored:
             "placing": {
                 "unit": model.unit,
                 "extent": model.typical,
-                "sammon": model.sammon,
+                "sammon": model.weighting == "sammon",
+                "elastic": model.weighting == "elastic",
                 "curve": model.curve,
+                "landmarks": model.landmarks,
+                "graph": _store_matrix(model.graph),
             }
         }
     stored |= {"gower": _store_gower(model.gower), "landmarks": model.landmarks}
@@ -139,8 +142,10 @@ def _load_model(stored: Stored) -> Model:
             stored["embedding"],
             placing["unit"],
             placing["extent"],
-            placing["sammon"],
+            "sammon" if placing["sammon"] else "elastic" if placing.get("elastic") else None,
             placing["curve"],
+            placing.get("landmarks"),
+            _load_matrix(placing.get("graph")),
         )
     gower = _load_gower(stored["gower"])
     if "shares" in stored:

@@ -16,3 +16,33 @@ POOLING_SHRINKAGE = 0.75  # and so are those that a round could not shrink to th
 TRANSFORM_BLOCK_BYTES = 30 << 20
 SAMPLED_POINTS = 1024  # of a large map, on which new points look for their minima first
 LARGE_MAP = 4 * SAMPLED_POINTS
+
+# The search for the lowest minimum. Unlike the numbers above, these may change which one it finds.
+SEARCHED_POINTS = 6000  # beyond which the search runs on a sample of the next size
+COARSE_POINTS = 1500
+ROUGH_EPS = 2e-5  # at which descents are compared
+FINISHED_POINTS = 2000  # up to which the classical start is followed to the end first
+START_TOLERANCE = 1e-2  # of that start's axes, beyond so many points
+
+# Annealing.
+ANNEALED_POINTS = 400
+ANNEALED_VERTICES = 6000  # under elastic weights
+STRATA = 48
+ANNEALED_MAPS = 16  # or fewer, so that they have at most so many pairs:
+ANNEALED_PAIRS = 1 << 24
+ANNEALING_STEPS = 100, 500  # one for each point, within these bounds
+FIRST_BATCH = 1.5  # pivots
+LAST_BATCH = 0.25  # of the points
+SETTLING_STEPS = 3  # against all the points, after those
+BATCH_PULL = 1.0  # the shares of a batch of pairs of the usual weight, added up
+ANNEALING_ENTRIES = 1 << 16  # that the array form takes at a time
+USUAL_PASSES = 50  # of a descent
+
+# The annealed maps from which a descent follows.
+FINALISTS = 3  # and one fewer beyond FINISHED_POINTS
+FITTED_FINALISTS = 10  # with a fitted transformation; or fewer, of so many points in all:
+FINALIST_POINTS = 1200
+MAPS_PER_FINALIST = 3
+SAME_MAP = 0.005  # Procrustes' disparity
+
+RELOCATION_PLACES = 16

@@ -36,6 +36,8 @@ DIFFERENT = {
     "test_pca_score",
     # It compares the rounding of a stress of zero, to seven digits.
     "test_returned_stress",
+    # It expects the default to be one descent, whose map is not turned to its principal axes.
+    "test_classical_mds_init_to_mds",
 }
 
 

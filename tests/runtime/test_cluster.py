@@ -86,6 +86,11 @@ def spread(client, model, data=X):
         (gpudr.KernelPCA(3, kernel="rbf"), cloud(900)),
         (gpudr.MDS(), cloud(900)),
         (gpudr.MDS(weighting="sammon"), cloud(400) * 1e-20),
+        (gpudr.MDS(transformation="spline", n_init=1), cloud(300)),
+        (
+            gpudr.MDS(metric="shortest_path", weighting="elastic", n_init=1),
+            gpudr.kneighbors_graph(cloud(300, 3), 8),
+        ),
     ],
 )
 def test_equals_one_process(client, model, data):

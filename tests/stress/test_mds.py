@@ -123,7 +123,7 @@ def test_primary_ties_are_free(xp):
 def test_non_metric_stress_is_kruskals(xp, ties, levels, weighted):
     given = np.floor(pdist(cloud(110)) * levels)  # zeros are among them
     w = squareform(pair_weights(110)) if weighted else np.ones(len(given))
-    model = MDS(metric="precomputed", metric_mds=False, ties=ties)
+    model = MDS(metric="precomputed", metric_mds=False, ties=ties, n_init=1)
     d = pdist(xp.back(model.fit_transform(xp(given), weights=xp(w) if weighted else None)))
     group = np.unique(given, return_inverse=True)[1]
     fitted = d if ties == "primary" else (np.bincount(group, w * d) / np.bincount(group, w))[group]
@@ -188,7 +188,8 @@ def test_out_of_iterations(xp):
 def test_starts(xp):
     X = cloud(40)
     start = ClassicalMDS().fit_transform(X)
-    assert_close(MDS().fit_transform(xp(X), init=xp(start)), MDS().fit_transform(X))
+    Y = xp.back(MDS().fit_transform(xp(X), init=xp(start)))
+    assert_close(table(Y), table(MDS(n_init=1).fit_transform(X)))  # which is turned to its axes
     with pytest.raises(ValueError, match=r"init must have shape .* \(40, 3\)"):
         MDS(3).fit(xp(X), init=xp(start))
     one, best = (MDS(1, init="random", n_init=n, random_state=0).fit(xp(X)) for n in (1, 6))
@@ -260,8 +261,9 @@ def test_pairs_are_sorted_by_their_last_bits_too(xp):
 def test_non_metric_mds_keeps_its_pairs_on_the_gpu(gpu, counters):
     X = cloud(300)
     with counters.counting() as counts:
-        model = MDS(metric_mds=False).fit(gpu(X))
-    assert_close(model.embedding_, MDS(metric_mds=False, backend="numpy").fit_transform(X))
+        model = MDS(metric_mds=False, n_init=1).fit(gpu(X))  # a search anneals on the host
+    expected = MDS(metric_mds=False, n_init=1, backend="numpy").fit_transform(X)
+    assert_close(model.embedding_, expected)
     assert counts["peak_copy_to_host"] < 300 * 299 / 2 * 8 / 10
 
 

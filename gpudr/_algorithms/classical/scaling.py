@@ -64,8 +64,12 @@ def classical_scaling(
     rng: np.random.Generator,
     squares: Squares | None = None,
     rounded_to: np.dtype | None = None,
+    tolerance: float = 0.0,
 ) -> Scaling:
-    """`rounded_to` is the dtype of the data, if the source computes in a wider one."""
+    """`rounded_to` is the dtype of the data, if the source computes in a wider one.
+
+    A `tolerance` allows the axes more error than usual.
+    """
     source = passes.source
     device = source.device
     n = source.n
@@ -73,7 +77,7 @@ def classical_scaling(
     require_embedding(n, k, _EMBEDDING_COPIES, device)
     n_axes = min(k, n)
     operator = DoubleCentered(passes, squares, rounded_to=rounded_to)
-    with operator.solved_to_enough_digits(n_axes, rng) as (B, solution):
+    with operator.solved_to_enough_digits(n_axes, rng, tolerance=tolerance) as (B, solution):
         pairs = solution.pairs
         values = _without_noise(B, pairs, n_axes)
     n_positive = max(1, int(np.sum(values[:n_axes] > 0)))

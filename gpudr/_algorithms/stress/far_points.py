@@ -11,6 +11,7 @@ import numpy as np
 from gpudr._algorithms.graph.connect import DisconnectedError
 from gpudr._algorithms.pairwise.outliers import evenly, far_points
 from gpudr._algorithms.pairwise.passes import Passes, warn_not_spread
+from gpudr._algorithms.stress.descents import StressOptions, classical_start, descend_from
 from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
 from gpudr._algorithms.stress.initialization import (
     START_ERROR,
@@ -19,9 +20,9 @@ from gpudr._algorithms.stress.initialization import (
     unit_columns,
 )
 from gpudr._algorithms.stress.objective import Objective
-from gpudr._algorithms.stress.search import StressOptions, classical_start, descend_from, search
+from gpudr._algorithms.stress.search import search
 from gpudr._algorithms.stress.solvers import Descent, SolverName
-from gpudr._algorithms.stress.transformations.base import Evaluation
+from gpudr._algorithms.stress.transformations.base import Evaluation, Transformation
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.warn import warn
 
@@ -30,6 +31,7 @@ from gpudr._runtime.warn import warn
 _FITTED_APART = {"lbfgs": FAR, "smacof": 1e6}
 _FITTED_TOGETHER = 1e11  # and up to which float64 lets all the points then move at once
 _BEYOND_FLOAT64 = 1e100  # and from which Sammon's weights times squares overflow
+_BEYOND_REGRESSION = 1e6  # or from which a fitted line or spline loses the ordinary pairs
 
 _OUTSIDE = 3  # times the ordinary points' radius: beyond all their distances, so in the right order
 _MAX_STEPS = 300
@@ -52,7 +54,7 @@ def search_with_far_points(
     transformation = objective.transformation
     starts = None if starts is None else list(starts)
     far = _find_far_points(objective)
-    if not 2 <= np.sum(~far) < dissimilarities.n:
+    if _is_regression(transformation) or not 2 <= np.sum(~far) < dissimilarities.n:
         return search(objective, starts, options)
     warn_not_spread("MDS with a point far beyond the others")
     ordinary = dissimilarities.subset(np.flatnonzero(~far), transformation.sorts_pairs)
@@ -76,6 +78,11 @@ def search_with_far_points(
     return replace(last, iterations=max(inner.iterations, last.iterations))
 
 
+def _is_regression(transformation: Transformation) -> bool:
+    """Then the far pairs bend the curve for all the others, which cannot be fitted apart."""
+    return not (transformation.keeps_units or transformation.sorts_pairs)
+
+
 def _find_far_points(objective: Objective) -> np.ndarray:
     """A mask. Refuses distances that are too far even so."""
     dissimilarities = objective.dissimilarities
@@ -83,11 +90,13 @@ def _find_far_points(objective: Objective) -> np.ndarray:
     far = far_points(dissimilarities, limit)
     if far.all():  # two equal groups, say: the first point's will do
         far = to_host(dissimilarities.rows(slice(0, 1)))[0] > limit
-    if objective.extent > _BEYOND_FLOAT64 * objective.typical:
+    transformation = objective.transformation
+    most = _BEYOND_REGRESSION if _is_regression(transformation) else _BEYOND_FLOAT64
+    if dissimilarities.extent > most * dissimilarities.typical and not transformation.sorts_pairs:
         raise ValueError(
             f"In X, row {far.argmax()} has distances of up to "
-            f"{objective.extent * objective.unit:.3g}, and stress cannot hold both those and the "
-            "others. Correct or remove it."
+            f"{dissimilarities.extent * dissimilarities.unit:.3g}, and stress cannot hold both "
+            "those and the others. Correct or remove it."
         )
     return far
 

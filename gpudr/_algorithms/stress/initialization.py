@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpudr._algorithms.classical.landmarks import landmark_scaling
-from gpudr._algorithms.classical.scaling import classical_scaling
+from gpudr._algorithms.classical.scaling import classical_scaling, orient_scores
 from gpudr._algorithms.graph.adjacency import undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, connect
 from gpudr._algorithms.graph.geodesics import Geodesics
@@ -16,10 +16,10 @@ from gpudr._algorithms.pairwise.outliers import evenly
 from gpudr._algorithms.pairwise.source import DistanceSource, Index, off_diagonal
 from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Dissimilarities
 from gpudr._algorithms.stress.objective import Objective
-from gpudr._algorithms.units import max_abs
+from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._kernels.array_ops import c_contiguous
 from gpudr._runtime.blocks import map_blocks, slices
-from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.parameters import generator
 
 # The error of a start, relative to the usual distance: closer points coincide.
@@ -91,7 +91,7 @@ def _has_zeros(weights: DistanceSource) -> bool:
 
 
 def classical_starts(
-    objective: Objective, k: int, early_stress: Callable[[Array], float]
+    objective: Objective, k: int, tolerance: float, early_stress: Callable[[Array], float]
 ) -> list[Array]:
     """Each is (n, k), in the dissimilarities' unit.
 
@@ -102,7 +102,7 @@ def classical_starts(
     rng = generator(None)
     graph = known_neighbors(dissimilarities)
     if graph is None:
-        return [classical_scaling(objective.passes, k, rng).embedding]
+        return [classical_scaling(objective.passes, k, rng, tolerance=tolerance).embedding]
     landmarks = min(n, max(_LANDMARKS, _LANDMARKS_PER_AXIS * k))
 
     def start_from(guess: Callable[[np.ndarray | None], Array | float]) -> Array:
@@ -134,6 +134,15 @@ def center_of(Y: Array, device: Device) -> Array:
     mean = device.xp.mean(Y, axis=0)
     is_dragged = np.abs(to_host(mean) - median).max() > FAR * radius > 0
     return device.asarray(median) if is_dragged else mean
+
+
+def principal_axes(Y: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """An (n, k) embedding centered, turned to its axes, and signed as by classical scaling."""
+    Y = Y - center_of(Y, HOST)
+    unit = unit_for(max_abs(Y, HOST))
+    Y = in_units(Y, unit)
+    _, lengths, axes = np.linalg.svd(Y, full_matrices=False)
+    return orient_scores(Y @ axes.T, lengths, Y.shape[1], dtype, HOST)[0] * unit
 
 
 def as_start(Y: Array, objective: Objective) -> Array:

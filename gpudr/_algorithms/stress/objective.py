@@ -1,5 +1,7 @@
 """The objective that a solver sees, under any transformation."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpudr._algorithms.pairwise.passes import Passes
@@ -23,22 +25,19 @@ class Objective:
         self.transformation = transformation
         self.device = dissimilarities.device
         self.stress = transformation.stress(dissimilarities, passes)
-        self.step = _safe_step(dissimilarities, passes)
-        # The disparities' unit, their usual size in that unit, and about the largest.
+        # The disparities' usual size, and about the largest.
         keeps_units = transformation.keeps_units
-        self.unit = dissimilarities.unit if keeps_units else 1.0
         self.typical = dissimilarities.typical if keeps_units else 1.0
         self.extent = dissimilarities.extent if keeps_units else 2.0
 
-
-def _safe_step(dissimilarities: Dissimilarities, passes: Passes) -> Array | float:
-    if not dissimilarities.weighted:
-        return 1 / dissimilarities.n
-    device = dissimilarities.device
-    ones = device.full(dissimilarities.n, 1.0)
-    degrees = passes.reduce(_add_weights, ones, ones.shape, stage="weights")
-    # The weights' Laplacian is at most twice its diagonal.
-    return 0.5 / device.xp.where(degrees > 0, degrees, np.inf)
+    @cached_property
+    def step(self) -> Array | float:
+        n = self.dissimilarities.n
+        if not self.dissimilarities.weighted:
+            return 1 / n
+        degrees = self.passes.reduce(_add_weights, self.device.full(n, 1.0), (n,), stage="weights")
+        # The weights' Laplacian is at most twice its diagonal.
+        return 0.5 / self.device.xp.where(degrees > 0, degrees, np.inf)
 
 
 def _add_weights(panel: Array, rows: slice, out: Array, ones: Array) -> None:

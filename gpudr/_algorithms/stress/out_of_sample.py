@@ -1,18 +1,23 @@
 """New points on a fitted map: each goes where its own stress is least."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpudr._algorithms.classical.scaling import require_embedding
+from gpudr._algorithms.graph.connect import DisconnectedError
+from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.pairwise.points import FittedPoints, cross_distances
-from gpudr._algorithms.stress.dissimilarities import FAR, sammon_weights
+from gpudr._algorithms.stress.dissimilarities import FAR, Weighting, power_weights
 from gpudr._algorithms.stress.initialization import center_of, unit_columns
 from gpudr._algorithms.stress.newton import NewPoints
 from gpudr._algorithms.stress.transformations.base import Curve
-from gpudr._algorithms.units import in_units
+from gpudr._algorithms.units import in_units, unit_for
 from gpudr._kernels.array_ops import c_contiguous
+from gpudr._kernels.csr import Graph
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import even_length, stack_blocks
 from gpudr._runtime.devices.device import Array, Device, dtype_of, to_host
@@ -38,26 +43,51 @@ class StressModel:
     embedding: np.ndarray
     unit: float
     typical: float  # the usual dissimilarity, in that unit, against which duplicates are judged
-    sammon: bool
-    curve: Curve | None  # None if the disparities are the dissimilarities
+    weighting: Weighting
+    curve: Curve | None  # from that unit to the map's; None if disparities are dissimilarities
+    landmarks: np.ndarray | None = None
+    graph: Graph | None = None  # if the distances are the lengths of its paths
+
+    def disparities(self, dissimilarities: np.ndarray) -> np.ndarray:
+        """What the map's distances should be, for dissimilarities in the input's unit."""
+        if self.curve is None:
+            return dissimilarities
+        return _along_curve(np.asarray(dissimilarities, np.float64) / self.unit, self.curve)
+
+    @cached_property
+    def _anchors(self) -> tuple[FittedPoints | None, np.ndarray]:
+        """The points that new ones are measured from, and their places."""
+        if self.landmarks is None:
+            return self.points, self.embedding
+        return self.points and self.points.take(self.landmarks), self.embedding[self.landmarks]
 
     def transform_work(self, data: Input) -> float:
-        return data.shape[0] * len(self.embedding) * runtime.STRESS_TRANSFORM_WORK
+        return data.shape[0] * len(self._anchors[1]) * runtime.STRESS_TRANSFORM_WORK
 
     def transform(self, data: Input, device: Device) -> Array:
-        n, k = self.embedding.shape
-        cross = cross_distances(data.values, self.points, self.dtype, device)
+        points, places = self._anchors
+        n, k = places.shape
         require_embedding(n, k, 3 * k, device)  # the map's second moments
-        unit = self.unit if self.curve is None else 1.0
-        Y = device.asarray(self.embedding)
-        center = center_of(Y, device)
-        fitted_map = _FittedMap(in_units(Y - center, unit), device)
+        unit = self.unit if self.curve is None else unit_for(self.curve[1][-1])
+        if self.graph is not None:
+
+            def vertices(paths: Array, embedding: Array) -> Array:
+                return self._embed(paths, _FittedMap(embedding, unit, device), device)
+
+            geodesics = Geodesics(self.graph, "auto", data.shape[0], device)
+            edges = _edges_of(data, self.graph.dtype)
+            return geodesics.map_new_points(edges, vertices, device.asarray(self.embedding))
+        cross = cross_distances(data.values, points, self.dtype, device)
+        fitted_map = _FittedMap(device.asarray(places), unit, device)
 
         def block(rows: slice) -> Array:
-            return self._embed(cross.rows(rows), fitted_map, device) * unit + center
+            distances = cross.rows(rows)
+            if cross.n > n:  # a table's rows hold the other points too
+                distances = device.take(distances, self.landmarks, axis=1)
+            return self._embed(distances, fitted_map, device)
 
         # A row of distances, and a few Hessians for each start.
-        longest = block_length(device, 8 * (n + 16 * k * k), tuning.TRANSFORM_BLOCK_BYTES)
+        longest = block_length(device, 8 * (cross.n + 16 * k * k), tuning.TRANSFORM_BLOCK_BYTES)
         length = even_length(cross.m, longest, device)
         return stack_blocks(block, (cross.m, k), np.float64, length, device, "transform")
 
@@ -73,13 +103,28 @@ class StressModel:
                     "A new point has no known distance. Give at least one in each row of X."
                 )
             weights = device.asarray(known, np.float64)
-        if self.sammon:
-            weights = sammon_weights(dissimilarities, self.typical, device)
+        if self.weighting:
+            weights = power_weights(dissimilarities, self.weighting, self.typical, device)
             weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
         disparities = dissimilarities
         if self.curve is not None:
-            disparities = device.asarray(_along_curve(to_host(dissimilarities), self.curve))
+            disparities = _along_curve(to_host(dissimilarities), self.curve)
+            disparities = in_units(device.asarray(disparities), fitted_map.unit)
         return fitted_map.place(disparities, weights, float(np.finfo(dtype_of(distances)).eps))
+
+
+def _edges_of(data: Input, dtype: np.dtype) -> Graph:
+    """As in the fit, a dense zero is no edge."""
+    edges = sp.coo_array(data.values if data.sparse else to_host(data.values))
+    is_edge = np.isfinite(edges.data)
+    ends = edges.row[is_edge], edges.col[is_edge]
+    graph = sp.csr_array((edges.data[is_edge].astype(dtype), ends), shape=edges.shape)
+    degrees = np.diff(graph.indptr)
+    if not degrees.all():
+        raise DisconnectedError(
+            f"In X, {data.row(int(degrees.argmin()))} has no edge to the graph."
+        )
+    return graph
 
 
 def _along_curve(dissimilarities: np.ndarray, curve: Curve) -> np.ndarray:
@@ -97,9 +142,11 @@ class _Minima(NamedTuple):
 
 
 class _FittedMap:
-    def __init__(self, Y: Array, device: Device) -> None:
-        """`Y` is (n, k) and centered."""
+    def __init__(self, embedding: Array, unit: float, device: Device) -> None:
         xp = device.xp
+        self.unit = unit
+        self.center = center_of(embedding, device)
+        Y = in_units(embedding - self.center, unit)
         n, k = Y.shape
         self.device = device
         self.Y = Y
@@ -116,6 +163,9 @@ class _FittedMap:
 
     def place(self, disparities: Array, weights: Array | None, eps: float) -> Array:
         """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
+        return self._centered_places(disparities, weights, eps) * self.unit + self.center
+
+    def _centered_places(self, disparities: Array, weights: Array | None, eps: float) -> Array:
         device = self.device
         xp = device.xp
         known = disparities

@@ -1,5 +1,6 @@
 """Solvers for stress. Each iteration of either lowers it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +18,7 @@ Solver = Callable[[Objective, Array], Iterator[tuple[Evaluation, float]]]
 
 _EXACT = 4  # Stress-1 in units of the dtype's rounding, at which a fit is perfect
 _SETTLED = 50  # times eps, of the stress itself: the most that the last step of L-BFGS may gain
+_LONG_REACH = 30  # times the usual distance, from which a few pairs dominate the sum of squares
 _MEMORY = 10  # steps
 _TRIALS = 3  # along one direction
 _SHORTEST_CUT = 0.1  # of a step that overshot
@@ -35,24 +37,47 @@ def descend(
 ) -> Descent:
     """Until an iteration gains less than `eps` of the sum of squared distances."""
     exact = (_EXACT * float(np.finfo(objective.dissimilarities.dtype).eps)) ** 2
+    # Near a perfect fit, or if a few pairs dominate the sum, that test passes while the map still
+    # moves. So the gain is also weighed against the stress, except where SMACOF can do as
+    # scikit-learn's does.
+    dissimilarities = objective.dissimilarities
+    must_settle = (
+        solver == "lbfgs" or dissimilarities.extent > _LONG_REACH * dissimilarities.typical
+    )
     steps = SOLVERS[solver](objective, Y)
+    convergence = _Convergence()
     with progress("stress") as report:
         for iteration in range(1, max_iter + 1):
             fit, gain = next(steps)
             if verbose >= 2:
                 print(f"Iteration {iteration}: stress {fit.stress:.6g}")
-            report(iteration / max_iter)
             converged = gain < eps * fit.norm or fit.norm == 0
-            # Near a perfect fit, or if a few pairs dominate the sum, that test passes while
-            # the map still moves. So L-BFGS also weighs the gain against the stress itself.
-            settled = solver == "smacof" or gain <= _SETTLED * eps * fit.stress
-            if solver == "lbfgs" and (gain <= 0 or fit.stress <= exact * fit.norm):
-                converged = settled = True
-            if converged and settled:
+            goal = eps * (min(fit.norm, _SETTLED * fit.stress) if must_settle else fit.norm)
+            report(max(convergence.share(gain, goal), iteration / max_iter))
+            if must_settle and (gain <= 0 or fit.stress <= exact * fit.norm):
+                converged = True
+                break
+            if (converged and gain <= goal) or fit.norm == 0:
                 break
     if verbose:
         print(f"{'Converged' if converged else 'Stopped'} after {iteration} iterations.")
     return Descent(fit, iteration, converged)
+
+
+class _Convergence:
+    """The gains fall about geometrically, so their logarithm tells how far a descent has come."""
+
+    def __init__(self) -> None:
+        self.largest = 0.0
+        self.done = 0.0
+
+    def share(self, gain: float, goal: float) -> float:
+        if 0 < goal < gain < math.inf:
+            self.largest = max(self.largest, gain)
+            self.done = max(
+                self.done, math.log(self.largest / gain) / math.log(self.largest / goal)
+            )
+        return self.done
 
 
 def _smacof(objective: Objective, Y: Array) -> Iterator[tuple[Evaluation, float]]:

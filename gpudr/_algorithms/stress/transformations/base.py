@@ -51,6 +51,11 @@ class Evaluation:
 class Stress(Protocol):
     """Stress against one set of disparities, which never change."""
 
+    @property
+    def unit(self) -> float:
+        """The length in the result of a disparity of 1."""
+        return 1.0
+
     def __call__(self, Y: Array) -> Evaluation: ...
 
     def refit(self, Y: Array, normalize: bool = True) -> "Stress":
@@ -92,8 +97,8 @@ class Regression:
     map_norm: float  # the sum of w d²
     total_weight: float
 
-    def normalized(self) -> Stress:
-        return self.scaled(normalizer(self.disparity_norm, self.total_weight))
+    def stress(self, normalize: bool) -> Stress:
+        return self.scaled(normalizer(self.disparity_norm, self.total_weight) if normalize else 1.0)
 
     def at_best_size(self) -> Evaluation:
         """There, stress over the total weight is the square of Kruskal's Stress-1."""

@@ -23,7 +23,7 @@ from gpudr._kernels.stress.pair_list import pair_distances, stress_of_pairs
 from gpudr._kernels.stress.panel import stress_panel
 from gpudr._kernels.stress.tied_runs import run_sums
 from gpudr._runtime.blocks import accumulate
-from gpudr._runtime.devices.device import HOST, Array, Device, to_host
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.memory import require
 from gpudr._runtime.warn import warn
 
@@ -37,12 +37,6 @@ _COLLAPSED = 0.1  # of a pair's dissimilarity, on the map's scale
 _SAMPLED_PAIRS = 1 << 14
 
 
-def require_ordinal(n: int, device: Device = HOST) -> None:
-    job = f"Non-metric MDS of {n:,} points, which sorts every pair,"
-    remedy = "Use metric MDS, or fit a sample and transform the rest"
-    require(_BYTES_PER_ENTRY * n * n, device, job, remedy)
-
-
 class Ordinal(Transformation):
     """Any function that never falls."""
 
@@ -53,7 +47,9 @@ class Ordinal(Transformation):
         self.ties = ties
 
     def require_memory(self, n: int, device: Device) -> None:
-        require_ordinal(n, device)
+        job = f"Non-metric MDS of {n:,} points, which sorts every pair,"
+        remedy = "Use metric MDS or n_landmarks"
+        require(_BYTES_PER_ENTRY * n * n, device, job, remedy)
 
     def stress(self, dissimilarities: Dissimilarities, passes: Passes) -> Stress:
         pairs = sort_pairs(dissimilarities)
@@ -98,8 +94,7 @@ class OrdinalStress(Stress):
         return Evaluation.from_sums(Y, sum(sums[1:], sums[0]))
 
     def refit(self, Y: Array, normalize: bool = True) -> Stress:
-        regression = self._regress(Y)
-        return regression.normalized() if normalize else regression.scaled(1.0)
+        return self._regress(Y).stress(normalize)
 
     def best(self, Y: Array) -> Evaluation:
         return self._regress(Y).at_best_size()

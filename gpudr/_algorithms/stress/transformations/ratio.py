@@ -3,10 +3,11 @@
 import numpy as np
 
 from gpudr._algorithms.pairwise.passes import Passes
-from gpudr._algorithms.stress.dissimilarities import Dissimilarities
+from gpudr._algorithms.stress.dissimilarities import Dissimilarities, layers_of
 from gpudr._algorithms.stress.transformations.base import Evaluation, Stress, Transformation
 from gpudr._kernels.stress.panel import stress_panel
 from gpudr._runtime.devices.device import Array, device_of
+from gpudr._runtime.panels import Step
 
 
 class Ratio(Transformation):
@@ -24,11 +25,12 @@ class MetricStress(Stress):
         self.dissimilarities = dissimilarities
         self.passes = passes
 
+    @property
+    def unit(self) -> float:
+        return self.dissimilarities.unit
+
     def __call__(self, Y: Array) -> Evaluation:
-        axes = kernel_axes(Y, self.dissimilarities.dtype)
-        shape = axes.shape[0] + 2, axes.shape[1]
-        sums = self.passes.reduce(_add_stress, axes, shape, stage="stress", axis=1)
-        return Evaluation.from_sums(Y, sums)
+        return sum_stress(self.passes, _add_stress, Y)
 
     def refit(self, Y: Array, normalize: bool = True) -> Stress:
         return self
@@ -44,8 +46,12 @@ def kernel_axes(Y: Array, dtype: np.dtype) -> Array:
     return axes if Y.shape[0] > 1 else device.xp.concat([axes, 0 * axes])
 
 
+def sum_stress(passes: Passes, step: Step, Y: Array) -> Evaluation:
+    """One pass of a `step` that calls `stress_panel`."""
+    axes = kernel_axes(Y, passes.source.dtype)
+    shape = axes.shape[0] + 2, axes.shape[1]
+    return Evaluation.from_sums(Y, passes.reduce(step, axes, shape, stage="stress", axis=1))
+
+
 def _add_stress(panel: Array, rows: slice, out: Array, Y: Array) -> None:
-    if panel.ndim == 3:
-        stress_panel(panel[0, ...], panel[1, ...], rows, Y, out, device_of(out))
-    else:
-        stress_panel(panel, None, rows, Y, out, device_of(out))
+    stress_panel(*layers_of(panel), rows, Y, out, device_of(out))

@@ -1,0 +1,95 @@
+import pickle
+import tracemalloc
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import cdist, pdist, squareform
+from sklearn.neighbors import kneighbors_graph
+from support import assert_close, cloud, table
+
+from gpudr import MDS, metrics
+
+LAYOUT = {"metric": "shortest_path", "weighting": "elastic"}
+
+
+def neighbors(n=60):
+    """Directed, and with lengths."""
+    return sp.csr_array(kneighbors_graph(cloud(n, 3), 5, mode="distance"))
+
+
+@pytest.mark.parametrize("scale", [1, 1e-100])
+def test_a_graph_is_fitted_as_its_table_of_paths(xp, scale):
+    graph = neighbors(40)
+    paths = squareform(shortest_path(graph, directed=False), checks=False)
+    given = xp(graph.toarray() * scale)
+    model = MDS(**LAYOUT).fit(given)
+    Y = xp.back(model.embedding_)
+    assert model.stress_ == pytest.approx(np.sum((pdist(Y / scale) / paths - 1) ** 2))
+    assert metrics.stress(given, xp(Y), **LAYOUT) == pytest.approx(model.stress_)
+    by_table = MDS(metric="precomputed").fit(paths, weights=paths**-2)
+    assert model.stress_ == pytest.approx(by_table.stress_, 1e-3)
+    assert_close(xp.back(model.dissimilarity_matrix_) / scale, squareform(paths))
+
+
+def test_a_tree_is_untangled_and_keeps_its_names():
+    tree = nx.relabel_nodes(nx.balanced_tree(3, 4), "v{}".format)
+    model = MDS(**LAYOUT).fit(tree)
+    assert model.sample_names_.tolist() == list(tree)
+    random = MDS(init="random", n_init=5, random_state=0, **LAYOUT).fit(tree)
+    assert model.stress_ < 1.001 * random.stress_
+
+
+def test_new_vertices_come_with_their_edges():
+    graph = neighbors()
+    model = pickle.loads(pickle.dumps(MDS(**LAYOUT).fit(graph)))
+    edges = sp.csr_array(([0.2, 0.3, 0.1], ([0, 0, 1], [0, 9, 1])), shape=(2, 60))
+    paths = shortest_path(graph, directed=False)
+    by_table = MDS(metric="precomputed", weighting="elastic").fit(paths)
+    expected = by_table.transform([np.minimum(0.2 + paths[0], 0.3 + paths[9]), 0.1 + paths[1]])
+    assert_close(model.transform(edges), expected, 1e-4)
+    assert_close(model.transform(edges.toarray()), expected, 1e-4)
+    with pytest.raises(ValueError, match="row 0 has no edge"):
+        model.transform(sp.csr_array((1, 60)))
+
+
+def test_what_is_no_connected_graph_is_refused():
+    with pytest.raises(ValueError, match=r"2 connected components.*'a' and row 'c'"):
+        MDS(**LAYOUT).fit(nx.Graph(["ab", "cd"]))
+    with pytest.raises(ValueError, match="must be a graph"):
+        MDS(**LAYOUT).fit(cloud())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
+def test_landmarks_recover_a_plane(xp, metric):
+    X, new = cloud(80, 2), cloud(3, 2, seed=1)
+    given, rows = (X, new) if metric == "euclidean" else (table(X), cdist(new, X))
+    model = MDS(metric=metric, n_landmarks=10).fit(xp(given))
+    Y = xp.back(model.embedding_)
+    assert_close(pdist(Y), pdist(X))
+    assert xp.back(model.stress_per_point_).shape == (80,)
+    assert_close(cdist(pickle.loads(pickle.dumps(model)).transform(rows), Y), cdist(new, X))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"metric_mds": False}, {"transformation": "spline"}, LAYOUT]
+)
+def test_landmarks_cost_little_stress(options):
+    X = neighbors(300) if options is LAYOUT else cloud(300)
+    Y = MDS(n_landmarks=150, n_init=1, **options).fit_transform(X)
+    exact = MDS(n_init=1, normalized_stress=True, **options).fit(X).stress_
+    assert metrics.stress(X, Y, normalized=True, **options) < 1.1 * exact
+
+
+def test_landmarks_take_linear_memory_and_no_weights():
+    X, model = cloud(30_000), MDS(n_landmarks=20, metric_mds=False, n_init=1, backend="numpy")
+    tracemalloc.start()
+    model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    with pytest.raises(ValueError, match="n_landmarks cannot be used with weights"):
+        model.fit(X[:30], weights=np.ones((30, 30)))
+    assert_close(MDS(n_landmarks=30).fit_transform(X[:30]), MDS().fit_transform(X[:30]), 0)
