@@ -50,7 +50,11 @@ def test_a_solver_keeps_whole_any_group_of_equal_eigenvalues(dtype, groups):
 )
 def test_plan_of_the_passes(n, k, worth_caching, limit, plan):
     with gpudr.config_context(memory_limit=limit):
-        assert plan_krylov(n, k, worth_caching, HOST) == KrylovPlan(*plan)
+        assert plan_krylov(n, k, worth_caching, np.dtype(float), HOST) == KrylovPlan(*plan)
+
+
+def test_cheap_passes_in_float32_stay_narrow():
+    assert plan_krylov(100_000, 2, False, np.dtype(np.float32), HOST) == KrylovPlan(128, 16, 16)
 
 
 def solve_from(A, start, k, rng):

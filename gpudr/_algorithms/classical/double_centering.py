@@ -81,10 +81,11 @@ class KrylovPlan:
     block: int  # and in each later one
 
 
-def plan_krylov(n: int, k: int, worth_caching: bool, device: Device) -> KrylovPlan:
+def plan_krylov(n: int, k: int, worth_caching: bool, dtype: np.dtype, device: Device) -> KrylovPlan:
     """A pass gains nearly as much from a few vectors as from many, so most plans are narrow."""
     n_columns = min(n // tuning.POINTS_PER_START_COLUMN, tuning.START_COLUMNS)
-    if n <= tuning.MANY_POINTS:
+    # To float32's precision, a narrow plan already settles a sheet in the least number of passes.
+    if n <= tuning.MANY_POINTS or (dtype == np.float32 and not worth_caching):
         block = max(k + tuning.SPARE_VECTORS, tuning.LEAST_BLOCK)
         # The first pass also has k + 1 random vectors and a column of ones.
         return KrylovPlan(n_columns, padded_width(block + k + 2, n), padded_width(block, n))
@@ -228,7 +229,7 @@ class DoubleCentered:
             pairs = dense_eigenpairs(B, source.dtype, device, k)
             noise = max(pairs.noise, eigenvalue_noise(scale, source.dtype))
             return Solution(replace(pairs, noise=noise), row_means)
-        plan = plan_krylov(n, k, source.worth_caching, device)
+        plan = plan_krylov(n, k, source.worth_caching, source.dtype, device)
         if k > FEW_AXES:
             job = f"Finding {k:,} axes of {n:,} points"
             require_if_large(bytes_needed(n, plan.block), device, job, _USE_LESS)
