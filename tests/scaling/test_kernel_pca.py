@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from sklearn import decomposition
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
+from sklearn.preprocessing import KernelCenterer
 from support import assert_close, cloud
 
 import gpudr
@@ -83,6 +84,24 @@ def test_sparse_points(kernel, density):
         model = gpudr.KernelPCA(3, kernel=kernel).fit(fitted)
         assert_close(model.transform(2 * X[:9]), placed)
         assert_close(model.transform(2 * dense[:9]), placed)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "cosine"])
+def test_all_components_of_hashed_features(kernel):
+    X = sp.random_array((40, 300), density=0.1, format="csr", rng=0)
+    expected = decomposition.KernelPCA(kernel=kernel).fit(X).transform(2 * X)
+    X.resize(40, 2**20)
+    with gpudr.config_context(memory_limit="100MB"):
+        assert_close(gpudr.KernelPCA(kernel=kernel).fit(X).transform(2 * X), expected)
+
+
+@pytest.mark.parametrize("gamma", [3, 300, 1e6])
+def test_a_narrow_kernel_whose_axes_are_a_few_close_points(gamma):
+    X = cloud(400)
+    model = gpudr.KernelPCA(3, kernel="rbf", gamma=gamma).fit(X)
+    expected = np.linalg.eigvalsh(KernelCenterer().fit_transform(rbf_kernel(X, gamma=gamma)))
+    np.testing.assert_allclose(model.eigenvalues_, expected[::-1][:3], 1e-8)
+    assert_close(model.transform(X), model.embedding_)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -101,9 +101,10 @@ def fit_kernel_pca(
     device: Device,
 ) -> tuple[KernelModel, KernelAxes]:
     """`k` axes, or all. Those whose eigenvalue is zero are left out, unless `keep_null`."""
-    n = data.shape[0]
+    n, n_features = data.shape
     k = k and min(k, n)
-    if kernel.is_linear:
+    # PCA's dense axes of very wide, sparse points would be larger than the kernel's matrix.
+    if kernel.is_linear and not (data.sparse and (k or n) * n_features > n * n):
         features = _features(kernel, data, device)
         pca, Y, eigenvalues, shares = fit_euclidean(features, None, k, device, rng)
         count = int(np.sum(shares > _NULL["float64"] * shares[0]))
