@@ -11,7 +11,8 @@ REACH_SAMPLES = 5
 
 # Contraction's work is counted in edges read. It may take so many for each source and edge:
 BUDGET_AGAINST_RELAXATION = 0.07
-BUDGET_AGAINST_UNSTORED = 0.3  # relaxation in every pass, or Dijkstra's search
+BUDGET_AGAINST_UNSTORED = 0.15  # relaxation in every pass; images would take 0.2 and more
+BUDGET_AGAINST_DIJKSTRA = 0.3
 HIERARCHY_VERTICES = 10  # times the mean degree: the least budget for an edge with which it begins
 TRIAL_SHARE = 0.03  # of the budget, that is spent before a forecast can end it
 TRIAL_WORK = 1e6  # and at least this, which takes a few milliseconds
@@ -22,7 +23,7 @@ WORK_POWER = 1.75  # of the mean degree, as which the work of removing a vertex 
 CANDIDATE_SHARE = 0.2  # of the vertices, those of lowest degree, that a round may remove
 ROW_SLACK = 1.5  # room for a row to grow in place
 POOL_SLACK = 2  # and for rows to move
-THREAD_EDGES = 100_000  # that repay the waking of one more thread
+THREAD_EDGES = 200_000  # that repay the waking of one more thread
 
 # Most paths pass through hubs, so their panels are found first: the classes of degree end here.
 DEGREE_QUANTILES = (0.5, 0.75)

@@ -75,8 +75,12 @@ def hierarchy_budget(graph: Graph, route: Route, method: PathMethod, n_sources: 
     replaces_route = route is Route.RELAXATION or (route is Route.DIJKSTRA and method == "auto")
     if not replaces_route or select_form(HOST, n * n) != "cpu":
         return 0.0
-    stored = route is Route.RELAXATION and fits(n_sources * n * graph.dtype.itemsize / 2, HOST)
-    rate = tuning.BUDGET_AGAINST_RELAXATION if stored else tuning.BUDGET_AGAINST_UNSTORED
+    if route is Route.DIJKSTRA:
+        rate = tuning.BUDGET_AGAINST_DIJKSTRA
+    elif fits(n_sources * n * graph.dtype.itemsize / 2, HOST):
+        rate = tuning.BUDGET_AGAINST_RELAXATION
+    else:
+        rate = tuning.BUDGET_AGAINST_UNSTORED
     budget = rate * n_sources * graph.nnz
     return budget if budget > tuning.HIERARCHY_VERTICES * graph.nnz**2 / n else 0.0
 
