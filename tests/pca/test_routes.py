@@ -198,3 +198,27 @@ def test_all_axes_of_wide_data_come_from_the_gram_matrix(xp, dtype):
     assert_close(model.inverse_transform(model.transform(xp(X[:40]))), X[:40], tolerance)
     model.set_params(n_components=30).partial_fit(xp(X[40:]))
     assert_exact(model, X, xp.back(model.transform(xp(X))))
+
+
+@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.parametrize("code", [1e4, 1e6])
+@pytest.mark.parametrize("limit", [None, "300kB"])
+def test_float32_beside_two_large_columns(xp, limit, code, k):
+    X = with_singular_values(160, 220, 12 / np.arange(1, 151) ** 0.7).astype("float32")
+    X[::3, 5] = code
+    X[1::7, 9] = code / 30
+    model = PCA(k)
+    with gpudr.config_context(memory_limit=limit):
+        scores = xp.back(model.fit_transform(xp(X)))
+    assert_exact(model, X, scores)
+
+
+@pytest.mark.parametrize("shape", [(200, 150), (150, 200)])
+def test_a_code_for_missing_in_sparse_data(shape):
+    X = cloud(*shape) * (np.random.default_rng(1).random(shape) < 0.1)
+    X[::3, 5] = 99999
+    model = PCA(3, backend="numpy")
+    with gpudr.config_context(memory_limit="300kB"):
+        assert principal_axes(read(sp.csr_array(X)), 3, HOST, 0).solver is Solver.KRYLOV
+        scores = model.fit_transform(sp.csr_array(X))
+    assert_exact(model, X, scores)

@@ -127,17 +127,13 @@ def _guard_against_huge_values(
     if weakest > math.sqrt(WEAK) * largest:
         return axes
     # A merely large column, such as one with a code for "missing", leaves the other axes their
-    # digits. Sparse data has no second look at the variance that is left.
-    if (
-        weakest > _HARMLESS * largest
-        and not data.sparse
-        and stand_out_from_columns(
-            (axes.singular[:k] / largest) ** 2,
-            axes.vectors[:, :k],
-            (residual / largest) ** 2 if has_residual else None,
-            axes.n * (axes.column_std / largest) ** 2,
-            WEAK,
-        )
+    # digits.
+    if weakest > _HARMLESS * largest and stand_out_from_columns(
+        (axes.singular[:k] / largest) ** 2,
+        axes.vectors[:, :k],
+        (residual / largest) ** 2 if has_residual else None,
+        axes.n * (axes.column_std / largest) ** 2,
+        WEAK,
     ):
         return axes
     sizes = graded.sampled_sizes(data.values) / axes.scale

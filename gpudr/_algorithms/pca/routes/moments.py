@@ -84,12 +84,14 @@ class ColumnMoments:
         )
 
     def _unexplained(self, eigenvalues: np.ndarray, V: Array) -> float:
-        """The trace less the eigenvalues or, where that cancels, the residuals of dense data."""
+        """The trace less the eigenvalues or, where that cancels, the residuals themselves."""
         Z = self.Z
         difference = self.centered_squares.sum() - eigenvalues.sum()
         share = max(_WEAK_DIFFERENCE, weak_share(Z.product_dtype))
-        if Z.sparse or difference >= share * eigenvalues[0]:
+        if difference >= share * eigenvalues[0]:
             return difference
+        if Z.sparse:
+            return self._unexplained_by_column(eigenvalues, to_host(V))
         mean = Z.device.asarray(self.mean)
 
         def squares(block: Array) -> list[Array]:
@@ -98,6 +100,15 @@ class ColumnMoments:
             return [Z.device.xp.sum(Z.device.xp.vecdot(residuals, residuals), keepdims=True)]
 
         return float(Z.sum_over_rows(squares, Z.height(tuning.PRODUCT_ROWS), np.float64)[0][0])
+
+    def _unexplained_by_column(self, eigenvalues: np.ndarray, V: np.ndarray) -> float:
+        """Residuals would fill sparse data, so only the columns that the axes hold get theirs."""
+        differences = self.centered_squares - (V * V) @ eigenvalues
+        is_held = share_outside(V) < 1 / 2
+        W = -V @ V[is_held].T
+        W[is_held] += np.eye(W.shape[1])
+        residuals = self.Z.X @ W - self.mean @ W
+        return float(differences[~is_held].sum() + (residuals * residuals).sum())
 
 
 def weak_share(dtype: np.dtype) -> float:
@@ -113,10 +124,11 @@ def stand_out_from_columns(
     axes that have almost no weight on it.
     """
     device = device_of(V)
-    weights = V * V
-    if (eigenvalues < share * to_host(device.asarray(squares) @ weights)).any():
+    if (eigenvalues < share * to_host(device.asarray(squares) @ (V * V))).any():
         return False
-    if unexplained is None:
-        return True
-    outside = 1 - to_host(device.xp.sum(weights, axis=1))
-    return bool(unexplained >= share * (squares @ outside))
+    return unexplained is None or bool(unexplained >= share * (squares @ share_outside(V)))
+
+
+def share_outside(V: Array) -> np.ndarray:
+    """For each column of the data, the squared distance of its unit vector from the axes `V`."""
+    return 1 - to_host(device_of(V).xp.vecdot(V, V))

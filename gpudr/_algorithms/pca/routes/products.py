@@ -10,7 +10,7 @@ from gpudr._algorithms.eigen.block_krylov import MAX_PRODUCTS, block_krylov
 from gpudr._algorithms.eigen.lanczos import TooSlowError, block_lanczos
 from gpudr._algorithms.pca.centering import FLOAT64, ShiftedData
 from gpudr._algorithms.pca.result import EPS, PrincipalAxes, Solver
-from gpudr._algorithms.pca.routes.moments import WEAK, ColumnMoments
+from gpudr._algorithms.pca.routes.moments import WEAK, ColumnMoments, share_outside
 from gpudr._algorithms.pca.routes.select import Problem, steps_instead_of_square
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
@@ -22,6 +22,7 @@ from gpudr._tuning import pca as tuning
 # Products in float32 are rounded at the geometric mean of the largest eigenvalue and the largest
 # column's sum of squares. Below this share of that, an eigenvalue has fewer than four digits.
 _WEAK_FLOAT32 = 1e-3
+_RESOLVED = 1e-14  # of a column's sum of squares: the least that is seen outside an axis
 _NULL = 1e3 * EPS**2  # of the largest eigenvalue: below it, an eigenvalue is only rounding
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-7}  # for the error of an axis
 _SPARSE_TOLERANCE = 1e-10  # the last digits take few steps, and scikit-learn's ARPACK gives them
@@ -45,8 +46,7 @@ def solve_by_products(
         found = _solve_sparse(Z, partial(solve, tolerance=_SPARSE_TOLERANCE))
     else:
         product = partial(_dense_product, Z, Z.device.asarray(moments.mean))
-        largest_column = moments.squares.max()
-        found = solve(product, Z.d, Z.device, dtype=Z.dtype, largest_column=largest_column)
+        found = solve(product, Z.d, Z.device, dtype=Z.dtype, squares=moments.squares)
     return found and moments.axes(solver, found[0], Z.device.asarray(found[1]))
 
 
@@ -103,15 +103,16 @@ def deflated_eigenpairs(
     max_steps: int | None = None,
     dtype: np.dtype = FLOAT64,
     tolerance: float | None = None,
-    largest_column: float = 0.0,
+    squares: np.ndarray | float = 0.0,
 ) -> tuple[np.ndarray, Array] | None:
     """At least `k` eigenpairs. It takes out the strong ones, and starts again for any weak ones.
 
-    None only if Lanczos needs more than `max_steps`. `largest_column` is a sum of squares.
+    None only if Lanczos needs more than `max_steps`. `squares` are the columns' sums of them.
     """
     values = np.empty(0)
     axes = device.zeros((d, 0))
     rng = np.random.default_rng(seed)
+    largest_column = float(np.max(squares))
 
     def deflate(V: Array) -> Array:
         return V - axes @ (axes.T @ V) if len(values) else V
@@ -131,7 +132,7 @@ def deflated_eigenpairs(
         start = random_start(width)
         scale = 0.0
         is_null = False
-        if len(values):  # the axes that were taken out leave their rounding in every product
+        if len(values) and dtype == FLOAT64:  # strong axes leave their rounding in a product
             remaining = max_abs(deflated_product(start), device)
             is_null = remaining <= _NULL * values[0]
             scale = values[0] if is_null else math.sqrt(values[0] * remaining) / 16
@@ -165,5 +166,13 @@ def deflated_eigenpairs(
         if len(values):  # null vectors may have strayed into the axes found before
             axes = decompose("qr", axes, device)[0]
         values = np.concatenate([values, found[0]])
-        dtype = FLOAT64
+        if dtype == np.float32:
+            before = largest_column
+            largest_column = float(np.max(squares * share_outside(axes)))
+            are_large_columns = largest_column < _WEAK_FLOAT32 * before
+            if are_large_columns:  # a power step takes out their tilt toward the ordinary ones
+                axes = decompose("qr", product(axes, dtype), device)[0]
+            # The rounding of such columns goes with them. Any other weak axes need float64.
+            if not (are_large_columns and largest_column > _RESOLVED * before):
+                dtype = FLOAT64
     return values, axes

@@ -113,7 +113,13 @@ def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
     U = device.asarray(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.product_dtype)
     pieces = map_blocks(lambda columns: Z.times(block_of(columns).T, U), blocks, device, "axes")
     V = device.asarray(xp.concat(pieces), np.float64)
-    V = V / xp.linalg.vector_norm(V, axis=0)
+    if Z.product_dtype == np.float32:
+        # Cholesky QR takes the strong axes' rounding out of the weak ones, and measures them anew.
+        R = np.linalg.cholesky(to_host(V.T @ V), upper=True)
+        V = V @ device.asarray(np.linalg.inv(R))
+        values = np.diagonal(R) ** 2
+    else:
+        V = V / xp.linalg.vector_norm(V, axis=0)
     if k > rank:
         return moments.axes(Solver.GRAM, np.r_[values[:rank], 0], _with_null_axis(V, device))
     return moments.axes(Solver.GRAM, values[:count], V)
