@@ -7,14 +7,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
 from gpudr._ordination import read_map
-from gpudr._plotting.models import Model, axis_names, last_step
-from gpudr._runtime.devices.device import HOST
+from gpudr._plotting.models import Model, axis_names, last_step, own_metric
+from gpudr._runtime.devices.device import HOST, to_host
+from gpudr._runtime.inputs.frames import is_frame
 from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.names import Labels, as_text, own_names
-from gpudr._runtime.inputs.read import is_instance, read
+from gpudr._runtime.inputs.read import read, read_points
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,10 +86,26 @@ def read_coordinates(
 def _transformed(model: Model, X: Data, name: str) -> Input:
     if not hasattr(model, "transform") or not hasattr(model, "fit"):
         raise TypeError(f"X is for an estimator to transform, but {name} is not one that can.")
-    data = read_map(model.transform(X), name)
+    return replace(read_map(model.transform(X), name), index=_row_labels(X))
+
+
+def _row_labels(X: Data) -> Labels | None:
     # A pipeline may take columns that are not numbers.
-    is_frame = is_instance(X, "pandas", "DataFrame")
-    return replace(data, index=getattr(X, "index", None) if is_frame else read(X, lazy=True).index)
+    return getattr(X, "index", None) if is_frame(X) else read(X, lazy=True).index
+
+
+def distances_seen_by(model: Model | Data, X: Data) -> DistanceInput:
+    """Those of `X` after a pipeline's other steps and a PCA's scaling, in the model's metric."""
+    step = last_step(model)
+    if isinstance(model, Pipeline) and len(model) > 1:
+        X = replace(read(model[:-1].transform(X)), index=_row_labels(X))
+    if hasattr(step, "scale_"):
+        data, weights = read_points(X), 1 / to_host(step.scale_)
+        values = (
+            data.values.multiply(weights).tocsr() if data.sparse else to_host(data.values) * weights
+        )
+        X = Input(values, "X", index=data.index)
+    return read_distance_input(X, *own_metric(step))
 
 
 def read_embeddings(embeddings: Data) -> list[tuple[object, Model | Data]]:

@@ -12,13 +12,13 @@ import numpy as np
 
 from gpudr import metrics
 from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed, read_distance_input
-from gpudr._algorithms.pairwise.metrics import MetricName
+from gpudr._algorithms.pairwise.metrics import Metric, MetricName, MetricParams
 from gpudr._algorithms.pairwise.points import PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._estimators.isomap import Isomap
 from gpudr._estimators.mds import MDS
 from gpudr._estimators.proximity import ProximityEstimator
-from gpudr._plotting.arguments import Coordinates, read_coordinates
+from gpudr._plotting.arguments import Coordinates, distances_seen_by, read_coordinates
 from gpudr._plotting.models import (
     Model,
     last_step,
@@ -29,9 +29,9 @@ from gpudr._plotting.models import (
 )
 from gpudr._plotting.sampling import between, sample
 from gpudr._runtime.config import Backend
-from gpudr._runtime.devices.device import HOST, device_of, to_host
+from gpudr._runtime.devices.device import HOST, device_of
 from gpudr._runtime.inputs.names import match
-from gpudr._runtime.inputs.read import Data, read
+from gpudr._runtime.inputs.read import Data, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import generator
@@ -40,7 +40,7 @@ from gpudr._tuning import plots as tuning
 MEASURES = "trustworthiness", "continuity", "stress", "residual_variance"
 _BY_RANK = MEASURES[:2]
 _KEEP_DISTANCES = "PCA", "ClassicalMDS", "MDS"  # stress says nothing of t-SNE or kernel PCA
-_METRIC_NAMES = {"braycurtis": "Bray-Curtis", "sqeuclidean": "squared", "cosine": "cosine"}
+_METRIC_NAMES = {"Braycurtis": "Bray-Curtis", "Sqeuclidean": "squared Euclidean"}
 _SAME_STRESS = 1e-3  # relative
 
 
@@ -50,7 +50,12 @@ class Reference(NamedTuple):
     name: str
     values: Data
     metric: MetricName
+    params: MetricParams | None
     missing: bool
+
+    def measure(self, name: str, Y: np.ndarray, **options: object) -> float:
+        function = getattr(metrics, name)
+        return function(self.values, Y, metric=self.metric, metric_params=self.params, **options)
 
 
 def read_data(X: Data, metric: MetricName | None, models: list[Model]) -> DistanceInput:
@@ -60,7 +65,8 @@ def read_data(X: Data, metric: MetricName | None, models: list[Model]) -> Distan
     steps = [last_step(model) for model in models if hasattr(model, "fit")]
     on_tables = [step for step in steps if is_precomputed(own_metric(step)[0])]
     if not on_tables or _are_features(X, on_tables[0], [s for s in steps if s not in on_tables]):
-        return read_distance_input(X, "euclidean", None)
+        data = read_points(X, min_rows=2)  # it may have gaps that a pipeline fills
+        return DistanceInput(data, Metric("euclidean"), data.shape[0], X)
     return read_distance_input(X, "precomputed", None, graph=_is_graph(X))
 
 
@@ -130,7 +136,7 @@ class Judge:
         return lines
 
     def _figure(self, measure: str, reference: Reference, Y: np.ndarray, model: Model) -> str:
-        options: dict[str, object] = {"metric": reference.metric, "backend": self.backend}
+        options: dict[str, object] = {"backend": self.backend}
         words = measure.replace("_", " ")
         if measure == "stress":
             metric_mds = getattr(model, "metric_mds", True)
@@ -139,7 +145,7 @@ class Judge:
             words = stress_1_name(metric_mds)
         elif measure in _BY_RANK:
             options["n_neighbors"] = min(self.n_neighbors, (len(Y) - 1) // 2)
-        return f"{words} {getattr(metrics, measure)(reference.values, Y, **options):.3f}"
+        return f"{words} {reference.measure(measure, Y, **options):.3f}"
 
     def _stress_of_mds(self, reference: Reference, shown: Coordinates) -> str:
         """Its own `stress_`, unless that is raw and can be made Stress-1."""
@@ -147,7 +153,7 @@ class Judge:
         is_own = Y.shape[1] == model.embedding_.shape[1]
         if is_own and stress_name(model) == "raw stress":
             # A model does not keep the weights of its fit, but they show in its stress.
-            raw = metrics.stress(reference.values, Y, metric=reference.metric, backend=self.backend)
+            raw = reference.measure("stress", Y, backend=self.backend)
             rounding = _SAME_STRESS**2 * len(Y) ** 2 * Y.var(axis=0).sum()
             is_unweighted = math.isclose(raw, model.stress_, rel_tol=_SAME_STRESS, abs_tol=rounding)
             is_own = len(Y) == self.given.n and not is_unweighted
@@ -185,19 +191,11 @@ class Judge:
             return _restricted(ProximityEstimator._distances(model, device), rows)
 
     def _of_data(self, item: Model | Data) -> Reference:
-        """The data as an estimator sees them: after a pipeline's other steps, and scaled."""
         if not (self.own_distances and self.given.metric and hasattr(item, "fit")):
             return self._of_given
-        step, X = last_step(item), self.given.argument
-        if step is not item and len(item) > 1:  # type: ignore[arg-type]
-            X = item[:-1].transform(X)  # type: ignore[index]
-        reference = self._of(read_distance_input(X, *own_metric(step)))
-        if getattr(step, "scale_", None) is None:
-            return reference
-        values = read(reference.values).values
-        weights = 1 / to_host(step.scale_)
-        scaled = values.multiply(weights) if hasattr(values, "tocsr") else to_host(values) * weights
-        return reference._replace(name=f"standardised {reference.name}", values=scaled)
+        reference = self._of(distances_seen_by(item, self.given.argument))
+        is_scaled = hasattr(last_step(item), "scale_")
+        return reference._replace(name="standardised " * is_scaled + reference.name)
 
     @cached_property
     def _of_given(self) -> Reference:
@@ -205,6 +203,8 @@ class Judge:
             raise ValueError(
                 "X is a graph, so only estimators that were fitted to it can be measured."
             )
+        if self.given.metric:
+            self.given.data.check_finite()
         return self._of(self.given)
 
     def _of(self, given: DistanceInput) -> Reference:
@@ -213,14 +213,12 @@ class Judge:
 
 
 def _restricted(source: DistanceSource, rows: np.ndarray) -> Reference:
-    name = "given"
     if isinstance(source, PointDistances):
         metric, X = source.metric, device_of(source.X).take(source.X, rows)
-        name = "custom" if callable(metric.name) else metric.name
-        name = _METRIC_NAMES.get(name, name.capitalize())
-        if not metric.params:
-            return Reference(name, X, metric.name, False)
-        source, rows = PointDistances(X, metric, source.dtype, source.device), np.arange(len(rows))
-    job_name = f"A table of the distances among {len(rows):,} points"
-    require_if_large(source.dtype.itemsize * len(rows) ** 2, HOST, job_name, "Lower max_measured")
-    return Reference(name, between(source, rows, rows), "precomputed", source.missing)
+        name = "custom" if callable(metric.name) else metric.name.capitalize()
+        return Reference(
+            _METRIC_NAMES.get(name, name), X, metric.name, metric.params or None, False
+        )
+    what = f"A table of the distances among {len(rows):,} points"
+    require_if_large(source.dtype.itemsize * len(rows) ** 2, HOST, what, "Lower max_measured")
+    return Reference("given", between(source, rows, rows), "precomputed", None, source.missing)

@@ -15,9 +15,9 @@ from gpudr._algorithms.pairwise.metrics import MetricName
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.transformations.monotone import TieRule, monotone_fit
 from gpudr._estimators.mds import MDS
-from gpudr._plotting.arguments import read_coordinates
+from gpudr._plotting.arguments import distances_seen_by, read_coordinates
 from gpudr._plotting.canvas import Style, add_legend, add_note, count_of, marker_look
-from gpudr._plotting.models import Model, own_metric, stress_1_name, stress_caption, stress_name
+from gpudr._plotting.models import Model, stress_1_name, stress_caption, stress_name
 from gpudr._plotting.sampling import sample_pairs
 from gpudr._runtime.config import Backend
 from gpudr._runtime.inputs.input import Data
@@ -73,7 +73,7 @@ def _distances(
             given = DistanceInput(replace(model._input, index=names), None, n)
             yield model._distances(device), given.weights(weights, device), points
         return
-    given = read_distance_input(X, *(own_metric(Y) if metric is None else (metric, None)))
+    given = distances_seen_by(Y, X) if metric is None else read_distance_input(X, metric, None)
     transforms = hasattr(Y, "fit") and not hasattr(Y, "embedding_")
     points = read_coordinates(Y, X if transforms else None, order=given.data.index).points
     if len(points) != given.n:

@@ -3,10 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from pictures import IRIS, captions, cloud, labelled, offsets, render
+from pictures import IRIS, captions, cloud, in_order, labelled, offsets, render
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import assert_close
+from support import assert_close, assert_same_but_signs
 from vegan_results import each_source, load
 
 from gpudr import PCA, fit_variables, plot
@@ -36,6 +36,11 @@ def test_loadings_of_other_axes_in_a_pipeline():
     assert_close(arrows(ax, FLOWERS), model[-1].components_[1:3].T)
 
 
+def test_the_loadings_of_a_scaled_pca_are_those_of_the_correlations():
+    ax = plot.biplot(PCA(scale=True).fit(FLOWERS), FLOWERS)
+    assert_same_but_signs(arrows(ax, FLOWERS), np.linalg.eigh(FLOWERS.corr())[1][:, [3, 2]])
+
+
 @each_source
 def test_fitted_variables_as_in_vegan(source):
     r = load(source)["envfit_vectors"]
@@ -52,7 +57,8 @@ def test_fitted_variables_as_in_vegan(source):
 def test_species_as_in_vegan(source, form):
     r = load(source)
     ax = plot.biplot(r["wascores"]["points"], species=form(r["counts"]), max_variables=None)
-    assert_close(np.asarray(ax.collections[1].get_offsets()), r["wascores"]["plain"], 1e-10)
+    expected = np.array(r["wascores"]["plain"])
+    assert_close(in_order(np.asarray(ax.collections[1].get_offsets())), in_order(expected), 1e-10)
 
 
 def test_variables_and_species_are_matched_by_name_and_stay_text():

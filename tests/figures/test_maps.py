@@ -219,7 +219,7 @@ def test_all_points_on_request_and_small_vector_files():
         (lambda: plot.embedding(cloud(), confidence=95), ValueError, "between 0 and 1"),
         (lambda: plot.embedding(cloud(), edges=True), ValueError, "graph_"),
         (lambda: plot.embedding(cloud(), edges=[(0, 40)]), ValueError, "from 0 to 39"),
-        (lambda: plot.embedding(cloud(), edges=np.eye(3)), ValueError, "40 vertices"),
+        (lambda: plot.embedding(cloud(), edges=np.eye(5)), ValueError, "40 vertices"),
         (lambda: plot.embedding(cloud(), X=cloud()), TypeError, "estimator to transform"),
         (lambda: plot.embedding([[0, np.nan]]), ValueError, "NaN"),
         (lambda: plot.embedding(MDS()), NotFittedError, "not fitted"),
@@ -353,6 +353,23 @@ def test_labels_cover_no_other_and_those_left_out_are_counted(n):
     assert notes == ([] if n == 50 else [f"{len(found)} of 200 labels"])
 
 
+def test_labels_follow_a_turning_map_in_a_subfigure():
+    ax = plt.figure().subfigures(1, 2)[1].add_subplot(projection="3d")
+    plot.embedding(cloud(3, 3), labels=["a", None, None], ax=ax)
+    for azimuth in (-60, 70):
+        ax.view_init(azim=azimuth)
+        render(ax)
+        marker = ax.transData.transform(offsets(ax))[0]
+        assert Text.get_window_extent(ax.texts[0]).padded(10).contains(*marker)
+
+
+def test_two_maps_share_a_legend_of_the_callers():
+    ax = plot.embedding(cloud(), label="first")
+    plot.embedding(cloud() + 1, ax=ax, label="second").legend()
+    render(ax)
+    assert entries(ax) == ["first", "second"]
+
+
 PATH = nx.path_graph("dacb")
 
 
@@ -362,6 +379,8 @@ PATH = nx.path_graph("dacb")
         PATH,
         list(PATH.edges),
         nx.to_pandas_edgelist(PATH),
+        nx.to_pandas_edgelist(PATH).assign(length=0.5),
+        np.array([(3, 0, 0.5), (0, 2, 1), (2, 1, 1)]),
         nx.to_pandas_adjacency(PATH),
         nx.to_scipy_sparse_array(PATH, list("abcd")) * 0,
         nx.to_numpy_array(PATH, list("abcd")),

@@ -12,13 +12,14 @@ import scipy.sparse as sp
 from pictures import IRIS, captions, cloud, entries, in_order, offsets, render
 from scipy.spatial.distance import pdist, squareform
 from sklearn.datasets import make_s_curve, make_swiss_roll
+from sklearn.impute import SimpleImputer
 from sklearn.isotonic import IsotonicRegression
 from sklearn.manifold import LocallyLinearEmbedding
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import spectrum
 
-from gpudr import MDS, PCA, ClassicalMDS, Isomap, metrics, plot
+from gpudr import MDS, PCA, ClassicalMDS, Isomap, KernelPCA, metrics, plot
 
 
 def test_compare_reports_the_measures(xp):
@@ -143,6 +144,24 @@ def test_compare_knows_weights_pipelines_and_methods_that_keep_no_distances():
     stress = stress_1(pdist(X / X.std(axis=0)), scaled.transform(X))
     assert second[-1] == f"Stress-1 {stress:.3f}"
     assert third[-1].startswith("continuity")
+
+
+def test_a_scaled_pca_is_measured_in_its_scale_and_after_imputation():
+    gappy = COUNTS.mask(COUNTS == 7) * np.arange(1, 9)
+    model = make_pipeline(SimpleImputer(), PCA(2, scale=True)).fit(gappy)
+    filled = gappy.fillna(gappy.mean())
+    stress = f"Stress-1 {stress_1(pdist(filled / filled.std()), model.transform(gappy)):.3f}"
+    (lines,) = titles(plot.compare(gappy, [model]))
+    assert lines[::3] == ["standardised Euclidean distances", stress]
+    assert plot.shepard(gappy, model).get_legend().get_title().get_text() == stress
+
+
+def test_kernel_pca_has_named_axes_and_a_scree_of_eigenvalues():
+    model = KernelPCA(4, kernel="rbf").fit(cloud())
+    assert plot.embedding(model).get_xlabel() == "Kernel PC 1"
+    ax = plot.scree(model)
+    assert ax.get_ylabel() == "eigenvalue"
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), model.eigenvalues_)
 
 
 def test_the_scree_of_a_pcoa_tells_of_negative_eigenvalues():

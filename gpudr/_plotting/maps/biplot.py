@@ -31,9 +31,12 @@ class Marks(NamedTuple):
     at: np.ndarray
 
     def greatest(self, weights: np.ndarray, most: int | None) -> Marks:
-        """Of those with a positive weight."""
-        kept = np.sort(np.argsort(-weights, kind="stable")[: np.sum(weights > 0)][:most])
+        """Of those with a positive weight, and in that order, which is their labels' priority."""
+        kept = np.argsort(-weights, kind="stable")[: np.sum(weights > 0)][:most]
         return Marks([self.names[k] for k in kept], self.at[kept])
+
+    def labels(self, color: str, tail: np.ndarray | None = None) -> list[Label]:
+        return [Label(name, at, color, tail) for name, at in zip(self.names, self.at, strict=True)]
 
 
 _NONE = Marks([], np.empty((0, 2)))
@@ -59,17 +62,11 @@ class Biplot:
         if self.species.names:
             x, y = self.species.at.T
             ax.scatter(x, y, marker="+", color=_SPECIES_COLOR, s=20, linewidths=0.8)
-        kinds = self.tips, self.centroids, self.species
         return [
-            Label(name, at, color)
-            for marks, color in zip(
-                kinds, (_ARROW_COLOR, _CENTROID_COLOR, _SPECIES_COLOR), strict=True
-            )
-            for name, at in zip(*marks, strict=True)
+            *self.tips.labels(_ARROW_COLOR, self.origin),
+            *self.centroids.labels(_CENTROID_COLOR),
+            *self.species.labels(_SPECIES_COLOR),
         ]
-
-    def shafts(self) -> list[np.ndarray]:
-        return [np.array([self.origin, tip]) for tip in self.tips.at]
 
 
 def has_loadings(model: Model | Data) -> bool:

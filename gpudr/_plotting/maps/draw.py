@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _LINE_FIGURE = 6.4, 2.6
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH = 3.3, 3.9, 1.0
 _CAPTION_LINE = 0.18
+_NOTE_SIZE = 1.0, 0.14  # of one line
 
 _PANELS_IN_A_ROW = 4
 _SOLID_ENLARGEMENT = 1.3  # of a figure with a 3-D panel
@@ -55,17 +56,22 @@ class _Drawn:
     markers: PathCollection
     points: np.ndarray
     labels: list[Label]
-    lines: list[np.ndarray]
     caption: Artist | None
     note: list[str]
 
     def finish(self) -> None:
-        note, lines = self.note, self.lines
+        from matplotlib.transforms import Bbox
+
+        note = self.note
         if self.labels:
-            if self.caption and self.ax.name != "3d":
-                box = self.caption.get_window_extent().transformed(self.ax.transData.inverted())
-                lines = [*lines, box.corners()]
-            placed = place_labels(self.ax, self.labels, self.points, lines)
+            right, bottom = self.ax.bbox.x1, self.ax.bbox.y0
+            width, height = np.multiply(_NOTE_SIZE, self.ax.figure.dpi)
+            taken = [
+                Bbox.from_extents(right - width, bottom, right, bottom + height * (len(note) + 1))
+            ]
+            if self.caption:
+                taken.append(self.caption.get_window_extent())
+            placed = place_labels(self.ax, self.labels, self.points, taken)
             note = note + count_of(placed, len(self.labels), "labels")
         add_note(self.ax, note)
 
@@ -171,8 +177,7 @@ def _draw(
     else:
         _frame_space(ax)
     written = add_caption(ax, caption) if caption else None
-    shafts = biplot.shafts() if biplot else []
-    return _Drawn(ax, markers, points[order], labels, shafts, written, note)
+    return _Drawn(ax, markers, points[order], labels, written, note)
 
 
 def _heights(look: Look, n: int, rng: np.random.Generator) -> np.ndarray:

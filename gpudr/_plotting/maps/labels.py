@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,92 +15,131 @@ from gpudr._tuning import plots as tuning
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
-    from matplotlib.text import Text
+    from matplotlib.backend_bases import RendererBase
+    from matplotlib.transforms import Affine2D, Bbox
 
-# In points.
-_MARGIN = 2.0  # round a label
-_CLEARANCE = 3.0  # from the middle of a marker
-_BESIDE = 7.0  # a label that is farther off gets a line to its marker
-_FARTHEST = 130.0
-
+# Lengths are in points.
 _POINTS_PER_INCH = 72
-_UNMOVED = 1e-6  # of the Axes' width
+_MARGIN = 2.0  # round a label
+_MARKER_RADIUS = 1.0  # beyond that margin
+_NEAREST, _FARTHEST = 3.5, 130.0  # from a label to its point
+_BESIDE = 7.0  # a label that is farther off gets a line to its point
+_BEYOND_TIP = 4.5
+_UNMOVED = 1e-3
+
+_FONT: Style = LITERAL | {"va": "bottom"}
 _LEADER: Style = {"arrowstyle": "-", "linewidth": 0.5, "alpha": 0.6, "shrinkA": 0, "shrinkB": 2}
-_BACKING: Style = {"boxstyle": "square,pad=0.1", "color": "white", "alpha": 0.75, "linewidth": 0}
 
 
 class Label(NamedTuple):
     text: str
     at: np.ndarray
     color: str
+    tail: np.ndarray | None = None  # of an arrow, beyond whose tip the label belongs
+
+
+class _Place(NamedTuple):
+    offset: tuple[float, float]
+    is_far: bool
 
 
 def place_labels(
-    ax: Axes, labels: Sequence[Label], points: np.ndarray, lines: Sequence[np.ndarray]
+    ax: Axes, labels: Sequence[Label], points: np.ndarray, taken: Sequence[Bbox]
 ) -> int:
-    """Off the `points` and `lines` where possible. Returns how many found room."""
+    """If possible, off the `points`, arrows and `taken` pixels. Returns how many found room."""
+    labels = labels[: tuning.MOST_LABELS]
+    obstacles = points[sample(len(points), tuning.LABEL_OBSTACLES, generator(None))]
+    places = _allocate(ax, labels, obstacles, taken)
+    backing = {"color": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 1}
+    for label, place in zip(labels, places, strict=True):
+        if place is None:
+            continue
+        # At an offset, the text stays beside its point when the reader zooms or turns the map.
+        is_flat = ax.name != "3d"
+        ax.annotate(
+            label.text,
+            tuple(label.at) if is_flat else (0, 0),
+            place.offset,
+            xycoords="data" if is_flat else partial(_origin_at, ax, label.at),
+            textcoords="offset points",
+            arrowprops=_LEADER | {"color": label.color} if place.is_far else None,
+            bbox=backing if len(obstacles) < len(points) else None,  # some then lie under it
+            size="small",
+            color=label.color,
+            in_layout=False,
+            **_FONT,
+        )
+    return sum(place is not None for place in places)
+
+
+def _allocate(
+    ax: Axes, labels: Sequence[Label], obstacles: np.ndarray, taken: Sequence[Bbox]
+) -> list[_Place | None]:
+    """On a blank sheet of the Axes' size, since textalloc draws what it places."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
     from matplotlib.font_manager import FontProperties
 
-    labels = labels[: tuning.MOST_LABELS]
-    anchors = np.array([label.at for label in labels])
-    obstacles = np.r_[anchors, points[sample(len(points), tuning.LABEL_OBSTACLES, generator(None))]]
-    where: Style = {}
-    for k, axis in enumerate("xyz"[: anchors.shape[1]]):
-        where |= {axis: anchors[:, k], f"{axis}_scatter": obstacles[:, k]}
-        where[f"{axis}_lines"] = [line[:, k] for line in lines] or None
-    font = LITERAL | {"va": "bottom"}
-    if len(points) > tuning.LABEL_OBSTACLES:  # then some lie under the text
-        font["bbox"] = _BACKING
-    pixel = ax.figure.dpi / _POINTS_PER_INCH
-    share = pixel / ax.bbox.width
-    limits = ax.dataLim.frozen()
-    _, _, texts, leaders = optional("textalloc", "plot").allocate(
-        ax,
-        text_list=[label.text for label in labels],
-        textsize=FontProperties(size="small").get_size_in_points(),
-        textcolor=[label.color for label in labels],
-        scatter_sizes=np.full(len(obstacles), (_CLEARANCE - _MARGIN) * pixel),
-        margin=_MARGIN * share,
-        min_distance=(_CLEARANCE + _MARGIN / 4) * share,
-        max_distance=_FARTHEST * share,
+    dpi = ax.figure.dpi
+
+    def on_sheet(points: np.ndarray) -> np.ndarray:
+        return ((_pixels(ax, points) - ax.bbox.min) * _POINTS_PER_INCH / dpi).T
+
+    sheet = Figure((ax.bbox.width / dpi, ax.bbox.height / dpi), dpi)
+    sheet.set_layout_engine("none")
+    FigureCanvasAgg(sheet)
+    width, height = sheet.get_size_inches() * _POINTS_PER_INCH
+    points = on_sheet(np.array([label.at for label in labels]))
+    tails = on_sheet(np.array([label.at if label.tail is None else label.tail for label in labels]))
+    lengths = np.maximum(np.hypot(*points - tails), _UNMOVED)
+    is_tip = lengths > _UNMOVED
+    font: Style = _FONT | {"size": FontProperties(size="small").get_size_in_points()}
+    boxes = [sheet.text(0, 0, label.text, **font).get_window_extent() for label in labels]
+    sizes = np.transpose([box.size for box in boxes]) * _POINTS_PER_INCH / dpi
+    sheet.clear()
+    # textalloc first tries the upper right of an anchor. For an arrow, that is put beyond its tip.
+    heading = (points - tails) / lengths
+    beyond = points + _BEYOND_TIP * heading + sizes * (np.clip(2 * heading, -1, 1) - 1) / 2
+    anchors = np.where(is_tip, beyond - _NEAREST, points)
+    x_scatter, y_scatter = np.c_[points, on_sheet(obstacles)]
+    shafts = np.stack([tails.T, points.T], axis=2)[is_tip]
+    paths = [*shafts, *((box.corners() - ax.bbox.min).T * _POINTS_PER_INCH / dpi for box in taken)]
+    _, _, texts, _ = optional("textalloc", "plot").allocate(
+        sheet.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(0, height), xticks=[], yticks=[]),
+        *anchors,
+        [label.text for label in labels],
+        textsize=font["size"],
+        x_scatter=x_scatter,
+        y_scatter=y_scatter,
+        scatter_sizes=np.full(len(x_scatter), _MARKER_RADIUS * dpi / _POINTS_PER_INCH),
+        x_lines=[x for x, _ in paths] or None,
+        y_lines=[y for _, y in paths] or None,
+        margin=_MARGIN / width,
+        min_distance=_NEAREST / width,
+        max_distance=_FARTHEST / width,
         nbr_candidates=tuning.LABEL_POSITIONS,
         avoid_label_lines_overlap=len(labels) <= tuning.LABELS_OFF_LEADERS,
-        plot_kwargs={"scalex": False, "scaley": False},
-        linecolor="grey",
-        linewidth=_LEADER["linewidth"],
-        **where | font,
+        auto_ha=False,
+        **_FONT,
     )
-    ax.dataLim.set(limits)  # which the leaders have widened
-    n_placed = 0
-    for label, text, leader in zip(labels, texts, leaders, strict=True):
-        shift = np.abs(text.get_position() - label.at[:2]).max()
-        if shift < _UNMOVED * np.ptp(ax.get_xlim()):  # it found no room, and would cover others
-            text.remove()
-            continue
-        n_placed += 1
-        if ax.name != "3d":
-            _anchor(ax, label, text, leader, font)
-    return n_placed
+    corners = np.transpose([text.get_position() for text in texts])
+    has_room = np.hypot(*corners - anchors) > _UNMOVED  # or else it is left to cover others
+    gaps = np.hypot(*np.clip(points, corners, corners + sizes) - points)
+    return [
+        _Place((right, up), gap > _BESIDE) if fits else None
+        for right, up, gap, fits in zip(*corners - points, gaps, has_room, strict=True)
+    ]
 
 
-def _anchor(ax: Axes, label: Label, text: Text, leader: Line2D | None, font: Style) -> None:
-    """Redraw a label at an offset from its point, where it stays when the reader zooms."""
-    nearest = np.asarray(leader.get_xydata())[0] if leader else label.at
-    pixels = ax.transData.transform(np.array([label.at, text.get_position(), nearest]))
-    offset, gap = (pixels[1:] - pixels[0]) * _POINTS_PER_INCH / ax.figure.dpi
-    ax.annotate(
-        label.text,
-        tuple(label.at),
-        tuple(offset),
-        textcoords="offset points",
-        arrowprops=_LEADER | {"color": label.color} if np.hypot(*gap) > _BESIDE else None,
-        size=text.get_fontsize(),
-        color=label.color,
-        ha=text.get_horizontalalignment(),
-        in_layout=False,
-        **font,
-    )
-    text.remove()
-    if leader:
-        leader.remove()
+def _pixels(ax: Axes, points: np.ndarray) -> np.ndarray:
+    from mpl_toolkits.mplot3d import Axes3D, proj3d
+
+    if isinstance(ax, Axes3D):
+        points = np.column_stack(proj3d.proj_transform(*points.T, ax.get_proj())[:2])
+    return ax.transData.transform(points)
+
+
+def _origin_at(ax: Axes, point: np.ndarray, renderer: RendererBase) -> Affine2D:
+    from matplotlib.transforms import Affine2D
+
+    return Affine2D().translate(*_pixels(ax, point[None])[0])

@@ -128,10 +128,11 @@ def _read_edges(edges: Any, shown: Coordinates) -> np.ndarray:
         own = getattr(shown.model, "sample_names_", None)
         edges = Input(shown.model.graph_, "edges", columns=own, index=own)
     is_graph = isinstance(edges, Input) or is_instance(edges, "networkx", "Graph")
-    if is_graph or sp.issparse(edges) or np.shape(edges)[1:] != (2,):
-        pairs = _edges_of_matrix(read(edges, "edges", graph=True), n, names)
+    shape = (n, n) if is_graph or sp.issparse(edges) else np.shape(edges)
+    if shape != (n, n) and (shape == (0,) or shape[1:] in ((2,), (3,))):  # a third is the length
+        pairs = _edges_of_list(as_entries(edges).reshape(-1, shape[-1] or 2)[:, :2], n, names)
     else:
-        pairs = _edges_of_list(as_entries(edges), n, names)
+        pairs = _edges_of_matrix(read(edges, "edges", graph=True), n, names)
     pairs = np.sort(pairs[pairs[:, 0] != pairs[:, 1]].astype(np.int64), axis=1)
     return np.column_stack(np.divmod(np.unique(pairs[:, 0] * n + pairs[:, 1]), n))
 
@@ -155,6 +156,8 @@ def _edges_of_matrix(graph: Input, n: int, names: Labels | None) -> np.ndarray:
 def _edges_of_list(pairs: np.ndarray, n: int, names: Labels | None) -> np.ndarray:
     """Of names or of row numbers. Numbers are names if the points' names are numbers."""
     ends = np.array(pairs.ravel().tolist())
+    if ends.dtype.kind == "f" and all(map(float.is_integer, ends)):  # beside their lengths
+        ends = ends.astype(np.int64)
     own = own_names(names)
     if own is not None and (ends.dtype.kind not in "iu" or np.array(list(own)).dtype.kind in "iu"):
         distinct, codes = np.unique(ends, return_inverse=True)

@@ -25,7 +25,7 @@ _PROPERTIES = "offsets", "sizes", "paths", "alpha", "facecolor", "edgecolor", "l
 class Markers(PathCollection):
     """Picking gives the index of a row, yet no class covers the others for coming last."""
 
-    painting_order: np.ndarray
+    painting_order = np.empty(0, np.int64)  # a legend makes markers of its own
 
     @allow_rasterization
     def draw(self, renderer: RendererBase) -> None:
