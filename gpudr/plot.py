@@ -101,7 +101,7 @@ def embedding(
         Whether to draw the convex hull of each class of `color`.
     edges : graph, array of shape (n_edges, 2), True or None
         A sparse or dense matrix, a networkx graph, or pairs of names or of row numbers. True is
-        the estimator's `graph_`.
+        the `graph_` of an `Isomap`, or the graph that an `MDS` has laid out.
     ax : Axes or None, default=None
         A new figure if None.
     title : str or None, default=None
@@ -397,7 +397,7 @@ def shepard(
 ) -> Axes:
     """Draw the embedded distance of each pair of points against the given one.
 
-    A faithful map lies on the diagonal or, if it is non-metric, on the monotone fit. The
+    A faithful map lies on the diagonal, or on an `MDS`'s interval, spline or monotone fit. The
     legend gives the stress: an `MDS`'s own, and Stress-1 of the pairs that are drawn.
 
     Parameters
@@ -451,7 +451,7 @@ def shepard(
     check_integer("max_pairs", max_pairs)
     pairs = read_pairs(X, Y, metric, weights, max_pairs, generator(random_state), backend)
     own = X if isinstance(X, MDS) and (metric_mds, ties) == (X.metric_mds, X.ties) else None
-    fit = fit_pairs(pairs, metric_mds, ties)
+    fit = fit_pairs(pairs, metric_mds, ties, model if metric is None else None)
     ax = ax or new_axes()
     draw_shepard(ax, pairs, fit, own, style)
     kind = "geodesic" if isinstance(X, Isomap) else "given"

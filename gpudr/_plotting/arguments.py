@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
+from gpudr._algorithms.graph.input import read_distances_or_graph
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._ordination import read_map
 from gpudr._plotting.models import Model, axis_names, last_step, own_metric
 from gpudr._runtime.devices.device import HOST, to_host
@@ -105,7 +106,7 @@ def distances_seen_by(model: Model | Data, X: Data) -> DistanceInput:
             data.values.multiply(weights).tocsr() if data.sparse else to_host(data.values) * weights
         )
         X = Input(values, "X", index=data.index)
-    return read_distance_input(X, *own_metric(step))
+    return read_distances_or_graph(X, *own_metric(step))
 
 
 def read_embeddings(embeddings: Data) -> list[tuple[object, Model | Data]]:

@@ -46,7 +46,7 @@ def stress_1_name(metric_mds: bool, transformation: str = "ratio") -> str:
 
 def stress_name(model: MDS) -> str:
     """What its `stress_` is."""
-    transformation = getattr(model, "transformation", "ratio")
+    transformation = model.transformation
     normalized = model.normalized_stress
     if normalized == "auto":
         normalized = not model.metric_mds or transformation != "ratio"
@@ -59,4 +59,6 @@ def stress_caption(model: MDS, width: int) -> str:
     """For a picture of `width` of its components."""
     name, k = stress_name(model), model.embedding_.shape[1]
     digits = ".3f" if "Stress-1" in name else ".4g"
-    return f"{name} {model.stress_:{digits}}" + f" in {k} dimensions" * (width < k)
+    words = f"{name} {model.stress_:{digits}}" + f" in {k} dimensions" * (width < k)
+    landmarks = model._model.landmarks
+    return words if landmarks is None else f"{words} among {len(landmarks):,} landmarks"

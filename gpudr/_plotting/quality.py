@@ -9,8 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpudr import metrics
+from gpudr._algorithms.graph.geodesics import Geodesics
+from gpudr._algorithms.graph.input import GraphInput, is_shortest_path, read_distances_or_graph
 from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed, read_distance_input
 from gpudr._algorithms.pairwise.metrics import Metric, MetricName, MetricParams
 from gpudr._algorithms.pairwise.points import PointDistances
@@ -31,7 +34,7 @@ from gpudr._plotting.sampling import between, sample
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, device_of
 from gpudr._runtime.inputs.names import match
-from gpudr._runtime.inputs.read import Data, read, read_points
+from gpudr._runtime.inputs.read import Data, is_instance, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import generator
@@ -59,15 +62,19 @@ class Reference(NamedTuple):
 
 
 def read_data(X: Data, metric: MetricName | None, models: list[Model]) -> DistanceInput:
-    """With no `metric`, `X` is a table if some estimator took one and `X` can be one."""
+    """With no `metric`, `X` is a table or a graph if some estimator took one and `X` can be one."""
     if metric is not None:
-        return read_distance_input(X, metric, None)
+        return read_distances_or_graph(X, metric, None)
     steps = [last_step(model) for model in models if hasattr(model, "fit")]
-    on_tables = [step for step in steps if is_precomputed(own_metric(step)[0])]
-    if not on_tables or _are_features(X, on_tables[0], [s for s in steps if s not in on_tables]):
+    on_graphs = [step for step in steps if is_shortest_path(own_metric(step)[0])]
+    on_pairs = on_graphs + [step for step in steps if is_precomputed(own_metric(step)[0])]
+    if not on_pairs or _are_features(X, on_pairs[0], [s for s in steps if s not in on_pairs]):
         data = read_points(X, min_rows=2)  # it may have gaps that a pipeline fills
         return DistanceInput(data, Metric("euclidean"), data.shape[0], X)
-    return read_distance_input(X, "precomputed", None, graph=_is_graph(X))
+    if on_graphs:
+        return read_distances_or_graph(X, "shortest_path", None)
+    is_graph = sp.issparse(X) or is_instance(X, "networkx", "Graph")
+    return read_distance_input(X, "precomputed", None, graph=is_graph)
 
 
 def _are_features(X: Data, on_table: Model, on_features: list[Model]) -> bool:
@@ -79,10 +86,6 @@ def _are_features(X: Data, on_table: Model, on_features: list[Model]) -> bool:
     if len(shape) != 2 or shape[0] != n:
         return False
     return shape[1] != n or any(step.n_features_in_ == n for step in on_features)
-
-
-def _is_graph(X: Data) -> bool:
-    return hasattr(X, "tocsr") or hasattr(X, "adjacency")
 
 
 def read_maps(named: list[tuple[object, Model | Data]], given: DistanceInput) -> list[Coordinates]:
@@ -141,16 +144,18 @@ class Judge:
         if measure == "stress":
             metric_mds = getattr(model, "metric_mds", True)
             ties = getattr(model, "ties", "primary")
-            options |= {"normalized": True, "metric_mds": metric_mds, "ties": ties}
-            words = stress_1_name(metric_mds)
+            transformation = getattr(model, "transformation", "ratio")
+            options |= {"metric_mds": metric_mds, "ties": ties, "transformation": transformation}
+            options["normalized"] = True
+            words = stress_1_name(metric_mds, transformation)
         elif measure in _BY_RANK:
             options["n_neighbors"] = min(self.n_neighbors, (len(Y) - 1) // 2)
         return f"{words} {reference.measure(measure, Y, **options):.3f}"
 
     def _stress_of_mds(self, reference: Reference, shown: Coordinates) -> str:
-        """Its own `stress_`, unless that is raw and can be made Stress-1."""
+        """Its own `stress_`, unless that is of another map, or is raw and can be made Stress-1."""
         model, Y = shown.model, shown.points[self.chosen]
-        is_own = Y.shape[1] == model.embedding_.shape[1]
+        is_own = Y.shape[1] == model.embedding_.shape[1] and model._model.landmarks is None
         if is_own and stress_name(model) == "raw stress":
             # A model does not keep the weights of its fit, but they show in its stress.
             raw = reference.measure("stress", Y, backend=self.backend)
@@ -170,6 +175,8 @@ class Judge:
 
     def _fitted(self, shown: Coordinates) -> Reference:
         model = shown.model
+        if is_shortest_path(model.metric):
+            return self._among(shown, self.chosen, along_graph=True)
         lacks_table = model._model.points is None and model._table is None
         if lacks_table and self.given.metric is None and not self.given.is_graph:
             return self._of_given
@@ -187,7 +194,7 @@ class Judge:
         rows = chosen if rows is None else rows[chosen]
         with job(self.backend, model._input.device, self.given.n * len(rows)) as device:
             if along_graph:
-                return _restricted(model._distances(device), rows)._replace(name="geodesic")
+                return _restricted(model._distances(device), rows)
             return _restricted(ProximityEstimator._distances(model, device), rows)
 
     def _of_data(self, item: Model | Data) -> Reference:
@@ -199,7 +206,7 @@ class Judge:
 
     @cached_property
     def _of_given(self) -> Reference:
-        if self.given.is_graph:
+        if self.given.is_graph and not isinstance(self.given, GraphInput):
             raise ValueError(
                 "X is a graph, so only estimators that were fitted to it can be measured."
             )
@@ -221,4 +228,5 @@ def _restricted(source: DistanceSource, rows: np.ndarray) -> Reference:
         )
     what = f"A table of the distances among {len(rows):,} points"
     require_if_large(source.dtype.itemsize * len(rows) ** 2, HOST, what, "Lower max_measured")
-    return Reference("given", between(source, rows, rows), "precomputed", None, source.missing)
+    name = "shortest-path" if isinstance(source, Geodesics) else "given"
+    return Reference(name, between(source, rows, rows), "precomputed", None, source.missing)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
+from gpudr._algorithms.graph.input import read_distances_or_graph
+from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.metrics import MetricName
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.transformations.monotone import TieRule, monotone_fit
@@ -27,6 +28,7 @@ from gpudr._tuning import plots as tuning
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_CURVE_STEPS = 200
 _FEW_PAIRS = 500  # which are drawn nearly opaque
 
 
@@ -73,7 +75,7 @@ def _distances(
             given = DistanceInput(replace(model._input, index=names), None, n)
             yield model._distances(device), given.weights(weights, device), points
         return
-    given = distances_seen_by(Y, X) if metric is None else read_distance_input(X, metric, None)
+    given = distances_seen_by(Y, X) if metric is None else read_distances_or_graph(X, metric, None)
     transforms = hasattr(Y, "fit") and not hasattr(Y, "embedding_")
     points = read_coordinates(Y, X if transforms else None, order=given.data.index).points
     if len(points) != given.n:
@@ -82,8 +84,18 @@ def _distances(
         yield given.source(device, missing=True), given.weights(weights, device), points
 
 
-def fit_pairs(pairs: Pairs, metric_mds: bool, ties: TieRule) -> Fit:
+def fit_pairs(pairs: Pairs, metric_mds: bool, ties: TieRule, model: Model) -> Fit:
+    """An interval or a spline is the `model`'s own. A monotone fit is that of these pairs."""
     given, embedded, weights, _ = pairs
+    if metric_mds and isinstance(model, MDS) and model.transformation != "ratio":
+        steps = np.linspace(given.min(), given.max(), _CURVE_STEPS)
+        disparities, heights = map(model._model.disparities, (given, steps))
+        # A model holds its disparities' mean square fixed, where Kruskal takes least squares.
+        shape = weights * disparities / (disparities.max() or 1.0)
+        factor = (shape @ embedded) / (shape @ disparities or 1.0)
+        stress = _stress_1(embedded, factor * disparities, weights)
+        name = stress_1_name(metric_mds, model.transformation)
+        return Fit(f"{model.transformation} fit", (steps, factor * heights), name, stress)
     name = stress_1_name(metric_mds)
     if metric_mds:
         ends = np.array([0, max(given.max(), embedded.max())])

@@ -131,7 +131,7 @@ def test_compare_takes_the_graph_that_isomap_took():
     model = Isomap(metric="precomputed", n_neighbors=None).fit(graph)
     stress = stress_1(squareform(nx.floyd_warshall_numpy(graph)), model.embedding_)
     (lines,) = titles(plot.compare(graph, [model], edges=graph))
-    assert lines[::3] == ["geodesic distances", f"geodesic Stress-1 {stress:.3f}"]
+    assert lines[::3] == ["shortest-path distances", f"geodesic Stress-1 {stress:.3f}"]
 
 
 def test_compare_knows_weights_pipelines_and_methods_that_keep_no_distances():
@@ -162,6 +162,46 @@ def test_kernel_pca_has_named_axes_and_a_scree_of_eigenvalues():
     ax = plot.scree(model)
     assert ax.get_ylabel() == "eigenvalue"
     np.testing.assert_array_equal(ax.lines[0].get_ydata(), model.eigenvalues_)
+
+
+def test_a_graph_layout_is_measured_against_its_paths():
+    graph = nx.relabel_nodes(nx.petersen_graph(), lambda k: f"v{k}")
+    paths = squareform(nx.floyd_warshall_numpy(graph))
+    model = MDS(metric="shortest_path", weighting="elastic").fit(graph)
+    Y = model.embedding_
+    figure = plot.compare(graph, [model, Y], measures="stress", edges=True)
+    assert titles(figure) == [
+        ["shortest-path distances", f"elastic stress {((pdist(Y) / paths - 1) ** 2).sum():.4g}"],
+        ["shortest-path distances", f"Stress-1 {stress_1(paths, Y):.3f}"],
+    ]
+    assert len(figure.axes[0].collections[1].get_segments()) == 15
+    for ax in (plot.shepard(model), plot.shepard(graph, model)):
+        np.testing.assert_allclose(offsets(ax), np.c_[paths, pdist(Y)])
+
+
+def test_the_stress_of_landmarks_is_not_taken_for_that_of_all():
+    X = cloud(40, 4)
+    model = MDS(n_landmarks=12).fit(X)
+    assert captions(plot.embedding(model)) == [f"raw stress {model.stress_:.4g} among 12 landmarks"]
+    assert (
+        titles(plot.compare(X, [model]))[0][-1]
+        == f"Stress-1 {stress_1(pdist(X), model.embedding_):.3f}"
+    )
+
+
+@pytest.mark.parametrize("transformation", ["interval", "spline"])
+def test_the_shepard_plot_draws_the_fitted_curve(transformation, xp):
+    D = 1e3 * np.sqrt(1 + pdist(cloud(20, 3)))
+    model = MDS(metric="precomputed", transformation=transformation).fit(xp(D))
+    stress = f"{transformation} Stress-1 {model.stress_:.3f}"
+    for ax in (plot.shepard(model), plot.shepard(xp(D), model)):
+        assert entries(ax) == [f"{transformation} fit"]
+        assert ax.get_legend().get_title().get_text() == stress
+        disparities = np.interp(D, *ax.lines[0].get_data())
+        assert stress_1(disparities, xp.back(model.embedding_)) == pytest.approx(
+            model.stress_, 1e-3
+        )
+    assert titles(plot.compare(xp(D), [model], metric="precomputed"))[0][-1] == stress
 
 
 def test_the_scree_of_a_pcoa_tells_of_negative_eigenvalues():

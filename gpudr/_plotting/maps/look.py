@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
+from gpudr._estimators.isomap import Isomap
+from gpudr._estimators.mds import MDS
 from gpudr._plotting.arguments import Coordinates
 from gpudr._plotting.canvas import Style, optional
 from gpudr._plotting.maps.colors import Classes, Colors, as_classes, read_colors
@@ -123,10 +125,14 @@ def _read_edges(edges: Any, shown: Coordinates) -> np.ndarray:
     """Each edge once, and no loops."""
     n, names = len(shown.points), shown.sample_names
     if edges is True:
-        if not hasattr(shown.model, "graph_"):
-            raise ValueError("edges=True draws an estimator's graph_. Pass the graph itself.")
+        graph = shown.model._model.graph if isinstance(shown.model, MDS | Isomap) else None
+        if graph is None:
+            raise ValueError(
+                "edges=True draws the graph_ of an Isomap, or the graph that an MDS has laid out. "
+                "Pass the graph itself."
+            )
         own = getattr(shown.model, "sample_names_", None)
-        edges = Input(shown.model.graph_, "edges", columns=own, index=own)
+        edges = Input(graph, "edges", columns=own, index=own)
     is_graph = isinstance(edges, Input) or is_instance(edges, "networkx", "Graph")
     shape = (n, n) if is_graph or sp.issparse(edges) else np.shape(edges)
     if shape != (n, n) and (shape == (0,) or shape[1:] in ((2,), (3,))):  # a third is the length
