@@ -18,8 +18,7 @@ from gpudr._kernels.jit.forms import Body
 from gpudr._kernels.panel_product import minus_twice
 from gpudr._runtime.blocks import even_length, map_blocks, slices, stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, to_host
-
-_THIN_PANELS = 12  # in which a whole matrix is computed, which spares nearly half of its pairs
+from gpudr._tuning import pairwise as tuning
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,8 @@ class KernelMatrix(DistanceSource):
             out[rows, : rows.stop] = panel
             out[: rows.start, rows] = panel[:, : rows.start].T
 
-        height = min(self.height, max(self.n // _THIN_PANELS, _THIN_PANELS**2))
+        # Thin panels spare nearly half of the pairs.
+        height = min(self.height, max(self.n // tuning.SYMMETRIC_PANELS, tuning.PANEL_ROWS))
         map_blocks(fill, slices(self.n, height), self.device, "kernel")
         return out
 
