@@ -81,7 +81,7 @@ def pairwise_distances(
     with job(backend, data.device, work, n_jobs, host_bound=host_bound, dtype=dtype) as device:
         what = f"A {m:,} x {n:,} matrix of distances"
         require(size, device, what, "Compute it for some rows of X at a time")
-        points = PointDistances(other.values, fitted_metric(parsed, other.values), dtype, device)
+        points = PointDistances(other.values, fitted_metric(parsed, other), dtype, device)
         matrix = points.symmetric_matrix() if other is data else points.matrix_from(data.values)
         return data.restore(matrix, dtype)
 

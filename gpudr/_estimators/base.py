@@ -1,7 +1,8 @@
 """What the estimators share: scikit-learn's protocol, all-or-nothing fits, and pickles."""
 
 import inspect
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpudr._estimators.state import Model, Stored, from_pickle, to_pickle
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.inputs.input import naming_rows_of
 from gpudr._runtime.inputs.names import check_order
 from gpudr._runtime.inputs.read import Data, Input, read_points
 from gpudr._runtime.job import job
@@ -26,11 +28,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _model: M  # what its methods need
     _input: Input  # the kind and the columns of the array that was fitted, without its values
 
-    def _job(
-        self, data: Input, work: float, host_bound: bool = False
-    ) -> AbstractContextManager[Device]:
+    @contextmanager
+    def _job(self, data: Input, work: float, host_bound: bool = False) -> Iterator[Device]:
         n_jobs = getattr(self, "n_jobs", None)
-        return job(self.backend, data.device, work, n_jobs, host_bound=host_bound, dtype=data.dtype)
+        chosen = job(
+            self.backend, data.device, work, n_jobs, host_bound=host_bound, dtype=data.dtype
+        )
+        with naming_rows_of(data), chosen as device:
+            yield device
 
     def _commit(self, X: Data, data: Input, device: Device, model: M, **fitted: object) -> None:
         """Replace the last fit in one step, so that a fit that fails leaves it as it was."""

@@ -388,3 +388,37 @@ def test_the_shepard_plot_matches_rows():
 def test_classes_that_are_colors(colors):
     given = colors * (N // 2)
     assert drawn_colors(plot.embedding(X[:, :2], given), X[:, :2]) == list(map(to_hex, given))
+
+
+def named_points(change=None):
+    frame = pd.DataFrame(cloud(40, 4), [f"s{i}" for i in range(40)], list("abcd"))
+    if change:
+        frame.loc[change[0], change[1]] = change[2]
+    return frame
+
+
+def nan_beside_seven(x, y):
+    return np.nan if 7 in (x[0], y[0]) else np.abs(x - y).sum()
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "message"),
+    [
+        (MDS(metric="correlation"), ("s9", slice(None), 1.0), "Row 's9' is constant"),
+        (MDS(metric="seuclidean"), (slice(None), "c", 1.0), "Column 'c' is constant"),
+        (MDS(metric=nan_beside_seven), ("s9", "a", 7.0), "rows .*'s9'"),
+        (MDS(), ("s9", "a", 1e300), "row 's9' has distances"),
+        (ClassicalMDS(metric="cityblock"), ("s9", "a", 1e20), "row 's9' lies"),
+    ],
+)
+def test_messages_from_deep_in_a_fit_name_the_sample(model, change, message):
+    with pytest.raises((ValueError, UserWarning), match=message):
+        model.fit(named_points(change))
+
+
+def test_messages_about_a_graph_name_the_vertex():
+    model = Isomap(n_neighbors=None, radius=50.0, disconnected="raise").fit(named_points())
+    with pytest.raises(ValueError, match="first row 's9'"):
+        model.transform(named_points(("s9", "a", 1e4)))
+    with pytest.raises(ValueError, match="row 'first' has 1"):
+        Isomap(n_neighbors=2, metric="precomputed").fit(nx.path_graph(["first", "b", "c", "d"]))

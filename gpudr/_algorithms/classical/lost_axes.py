@@ -6,6 +6,7 @@ from gpudr._algorithms.classical.scaling import Scaling, relative_eigenvalues
 from gpudr._algorithms.pairwise.outliers import evenly, sampled_rows, typical_in
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime.devices.device import to_host
+from gpudr._runtime.inputs.input import row_label
 from gpudr._runtime.inputs.read import Input
 from gpudr._runtime.warn import warn
 
@@ -47,10 +48,10 @@ def _far_row(scaling: Scaling, source: DistanceSource) -> str | None:
     if not float(distances.max()) > _DWARFS * typical > 0:
         return None
     far = np.flatnonzero(distances > distances.max() / 2)
-    others = f"row {far[0]}" if len(far) == 1 else "the others"
+    others = f"row {row_label(far[0], source.n)}" if len(far) == 1 else "the others"
     return (
-        f"In X, row {row} lies {distances.max():.3g} from {others}, where the usual distance is "
-        f"{typical:.3g}"
+        f"In X, row {row_label(row, source.n)} lies {distances.max():.3g} from {others}, where "
+        f"the usual distance is {typical:.3g}"
     )
 
 
@@ -73,8 +74,7 @@ def _dominant_column(points: Input, rank: int) -> str | None:
     if np.linalg.matrix_rank(rescaled, rtol=_RANK_TOLERANCE) <= rank:
         return None
     column = int(columns[widths.argmax()])
-    label = points.columns[column] if points.columns else column
     return (
-        f"In X, column {label!r} spans {widths.max():.3g}, where another spans "
+        f"In X, column {points.column_label(column)} spans {widths.max():.3g}, where another spans "
         f"{widths[varies].min():.3g}"
     )

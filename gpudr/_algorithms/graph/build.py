@@ -12,6 +12,7 @@ from gpudr._algorithms.neighbors.base import NeighborSearch, edges_at_once, k_ne
 from gpudr._algorithms.neighbors.edges import concat_edges
 from gpudr._kernels.csr import CsrArray, Graph
 from gpudr._runtime.blocks import map_blocks, slices
+from gpudr._runtime.inputs.input import row_label
 from gpudr._runtime.warn import warn
 
 Disconnected = Literal["connect", "raise"]
@@ -74,7 +75,8 @@ def entry_edges(
     edges = search.nearest(k) if k else search.within(radius or 0.0)
     isolated = np.flatnonzero(np.bincount(edges.tails, minlength=search.m) == 0)
     if len(isolated):
-        problem = f"{len(isolated)} new point(s), first row {isolated[0]}, have no neighbor"
+        first = row_label(isolated[0], search.m)
+        problem = f"{len(isolated)} new point(s), first row {first}, have no neighbor"
         bridges = search.nearest(1, isolated)
         if len(bridges.tails) < len(isolated):
             raise DisconnectedError(f"{problem}: store at least one distance in each row.")

@@ -8,6 +8,7 @@ from gpudr._algorithms.neighbors.ties import Ties
 from gpudr._algorithms.pairwise.prepared import coarser
 from gpudr._kernels.csr import Graph
 from gpudr._runtime.devices.device import HOST
+from gpudr._runtime.inputs.input import row_label
 
 
 class SparseGraphSearch(NeighborSearch):
@@ -33,12 +34,12 @@ class SparseGraphSearch(NeighborSearch):
     def _require_neighbors(self, k: int) -> None:
         """Refuse short rows: the graph was not made for `k`, which would cut the long ones."""
         counts = np.bincount(self.edges.tails, minlength=self.m) - self.own
-        row = counts.argmin()
+        row = int(counts.argmin())
         if counts[row] < k:
             raise ValueError(
                 f"n_neighbors={k} needs so many edges in each row of the sparse graph, but row "
-                f"{row} has {counts[row]}. Use n_neighbors=None to keep every stored edge, or "
-                "store more neighbors."
+                f"{row_label(row, self.m)} has {counts[row]}. Use n_neighbors=None to keep every "
+                "stored edge, or store more neighbors."
             )
 
     def nearest(self, k: int, rows: np.ndarray | None = None) -> Edges:

@@ -17,6 +17,7 @@ from gpudr._kernels.distances import dense, products
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Array, dtype_of, to_host
+from gpudr._runtime.inputs.input import row_label
 from gpudr._runtime.memory import block_length
 from gpudr._tuning import pairwise as tuning
 
@@ -187,9 +188,9 @@ def _on_host(block: _Block) -> np.ndarray:
     low, top = extremes(D, HOST)
     if not (low > _ROUNDING_BELOW_ZERO and top < np.inf):
         wrong = ~np.isfinite(D) | (D <= _ROUNDING_BELOW_ZERO)
-        i, j = block.pairs(wrong)
+        i, j = (row_label(at[0], A.n) if A is B else at[0] for at in block.pairs(wrong))
         raise ValueError(
-            f"The metric {A.metric.name!r} gave {D[wrong][0]} for rows {i[0]} and {j[0]}, but "
+            f"The metric {A.metric.name!r} gave {D[wrong][0]} for rows {i} and {j}, but "
             "distances must be finite and zero or more."
         )
     return np.maximum(D, 0) if low < 0 else D

@@ -22,8 +22,23 @@ _SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
 def check_points(data: Input, metric: Metric) -> None:
     """Name the first value, or row, for which the metric is undefined."""
     data.check_finite()
-    if not metric.compositional:
-        return
+    if metric.name == "correlation":
+        _check_rows_vary(data)
+    elif metric.compositional:
+        _check_abundances(data, metric)
+
+
+def _check_rows_vary(data: Input) -> None:
+    least, greatest = _row_extremes(data)
+    constant = np.flatnonzero(least == greatest)
+    if len(constant):
+        raise ValueError(
+            f"Row {data.row_label(constant[0])} is constant in {data.name}, so its correlation "
+            "with other rows is undefined. Drop it, or choose another metric."
+        )
+
+
+def _check_abundances(data: Input, metric: Metric) -> None:
     least, greatest = _row_extremes(data)
 
     def least_entry(wrong_rows: np.ndarray) -> str:

@@ -102,4 +102,4 @@ def read_distance_input(
     parsed = read_metric(metric, params)
     data = read_points(X, min_rows=2)
     check_points(data, parsed)
-    return DistanceInput(data, fitted_metric(parsed, data.values), data.shape[0], X)
+    return DistanceInput(data, fitted_metric(parsed, data), data.shape[0], X)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import check_real
 from gpudr._tuning import pairwise as tuning
@@ -143,23 +144,25 @@ def _host_copy(value: object) -> object:
     return np.array(to_host(value))[()] if compat.is_array_api_obj(value) else value
 
 
-def fitted_metric(metric: Metric, X: Array) -> Metric:
-    """With the parameters that SciPy would estimate afresh for every block fixed from `X`."""
+def fitted_metric(metric: Metric, data: Input) -> Metric:
+    """With the parameters that SciPy would estimate afresh for every block fixed from `data`."""
     if metric.name not in ("seuclidean", "mahalanobis") or metric.params:
         return metric
-    X = densified(X, HOST, np.float64)
+    X = densified(data.values, HOST, np.float64)
     constant = np.flatnonzero(X.min(axis=0) == X.max(axis=0))
     if len(constant):
         raise ValueError(
-            f"Column {constant[0]} is constant, so the {metric.name} metric would divide by zero."
+            f"Column {data.column_label(constant[0])} is constant, so the {metric.name} metric "
+            "would divide by zero."
         )
     with np.errstate(all="ignore"):
         variances = X.var(axis=0, ddof=1)
         beyond = np.flatnonzero(~np.isfinite(variances + 1 / variances))
     if len(beyond):
         raise ValueError(
-            f"The variance of column {beyond[0]}, which the {metric.name} metric needs, is beyond "
-            "the range of float64. Rescale that column, or replace its fill values."
+            f"The variance of column {data.column_label(beyond[0])}, which the {metric.name} "
+            "metric needs, is beyond the range of float64. Rescale that column, or replace its "
+            "fill values."
         )
     if metric.name == "seuclidean":
         return Metric(metric.name, {"V": variances})

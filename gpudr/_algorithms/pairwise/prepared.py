@@ -328,12 +328,6 @@ def _center_rows(X: Array, device: Device) -> tuple[Array, Array]:
     xp = device.xp
     first = X[:, :1]
     X = X - first
-    constant = xp.all(X == 0, axis=1)
-    if xp.any(constant):
-        raise ValueError(
-            f"Row {int(xp.nonzero(constant)[0][0])} is constant, so its correlation with other "
-            "rows is undefined. Drop it, or choose another metric."
-        )
     means = xp.mean(X, axis=1, keepdims=True)
     return X - means, (first + means)[:, 0]
 

@@ -150,8 +150,9 @@ def _guard_against_huge_values(
         summary = incremental.summarize_rows(data)
         return summary_axes(summary, data.dtype, device, standardize=np.ndim(axes.scale) > 0)
     except MemoryError as error:
+        column = data.column_label(int(axes.column_std.argmax()))
         raise MemoryError(
-            f"{data.name} has huge values, as in column {axes.column_std.argmax()}, and "
+            f"{data.name} has huge values, as in column {column}, and "
             "memory_limit leaves no room to keep them apart from the rest. Drop or rescale "
             "them, or raise the limit with gpudr.set_config(memory_limit=...)."
         ) from error

@@ -24,6 +24,7 @@ from gpudr._algorithms.stress.search import search
 from gpudr._algorithms.stress.solvers import Descent, SolverName
 from gpudr._algorithms.stress.transformations.base import Evaluation, Transformation
 from gpudr._runtime.devices.device import Array, to_host
+from gpudr._runtime.inputs.input import row_label
 from gpudr._runtime.warn import warn
 
 # Times the usual distance, from which the ordinary points are fitted first. SMACOF keeps
@@ -94,7 +95,7 @@ def _find_far_points(objective: Objective) -> np.ndarray:
     most = _BEYOND_REGRESSION if _is_regression(transformation) else _BEYOND_FLOAT64
     if dissimilarities.extent > most * dissimilarities.typical and not transformation.sorts_pairs:
         raise ValueError(
-            f"In X, row {far.argmax()} has distances of up to "
+            f"In X, row {row_label(int(far.argmax()), len(far))} has distances of up to "
             f"{dissimilarities.extent * dissimilarities.unit:.3g}, and stress cannot hold both "
             "those and the others. Correct or remove it."
         )
@@ -161,7 +162,7 @@ def _warn_if_blurred(dissimilarities: Dissimilarities, far: np.ndarray) -> None:
     among = to_host(dissimilarities.matrix(index[:_SAMPLED]))[:, index]
     close = np.argwhere((among > 0) & (among < FAR * dissimilarities.typical))
     if len(close):
-        first, second = index[close[0]]
+        first, second = (row_label(at, len(far)) for at in index[close[0]])
         warn(
             f"In X, row {first} and row {second} lie close together, but up to "
             f"{dissimilarities.extent * dissimilarities.unit:.3g} from other rows. The map cannot "

@@ -1,6 +1,8 @@
 """An argument after it has been read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NoReturn, TypeAlias
@@ -66,17 +68,22 @@ class Input:
             return self
         return replace(self, values=self.device.take(self.values, rows), index=names)
 
+    def row_label(self, at: int) -> str:
+        return quoted(at if self.index is None else self.index[at])
+
+    def column_label(self, at: int) -> str:
+        return quoted(at if self.columns is None else self.columns[at])
+
     def row(self, at: int) -> str:
         """A row in words, with the caller's label."""
-        return f"row {quoted(at if self.index is None else self.index[at])}"
+        return f"row {self.row_label(at)}"
 
     def where(self, *position: int) -> str:
         """An entry in words, with the caller's labels."""
         if len(position) == 1:
             return f"position {position[0]}"
         row, column = position
-        label = column if self.columns is None else self.columns[column]
-        return f"{self.row(row)}, column {quoted(label)}"
+        return f"{self.row(row)}, column {self.column_label(column)}"
 
     def check_finite(self) -> None:
         """Name the first NaN or infinity, if there is one."""
@@ -101,3 +108,22 @@ class Input:
             f"Input {self.name} contains {what} at {self.where(*position)}. "
             "Drop or impute such values first."
         )
+
+
+_subject: ContextVar[Input | None] = ContextVar("gpudr_subject", default=None)
+
+
+@contextmanager
+def naming_rows_of(data: Input) -> Iterator[None]:
+    """Lets the algorithms, which know points only by position, name them in their messages."""
+    token = _subject.set(data)
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
+def row_label(at: int, n: int) -> str:
+    """The caller's label of one of `n` points. Those of a sample have only their positions."""
+    data = _subject.get()
+    return data.row_label(at) if data and data.shape[0] == n else str(at)
