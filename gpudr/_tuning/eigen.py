@@ -2,7 +2,7 @@
 
 # A dense solve is quicker than Krylov up to so many points, or so many for each wanted axis.
 DENSE_POINTS = 200
-DENSE_POINTS_PER_AXIS = 25
+DENSE_POINTS_PER_AXIS = 32
 FORCED_DENSE_POINTS_PER_AXIS = 8  # below which a Krylov space would be no smaller than the matrix
 
 # LAPACK's routine for a few eigenpairs gains from so many rows, and so many for each pair.

@@ -16,8 +16,8 @@ from gpudr._runtime.devices.device import HOST, device_of
     [
         (200, 2, None, True),
         (201, 2, None, False),
-        (1000, 40, None, True),
-        (1000, 39, None, False),
+        (1000, 32, None, True),
+        (1000, 31, None, False),
         (1000, 40, "1MB", False),
         (1000, 125, "1MB", True),
     ],
