@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from common import arguments, header, row, s_curve, seconds, versions
 from scipy.spatial.distance import pdist, squareform
 
-from gpudr import MDS, PCA, ClassicalMDS, Isomap
+from gpudr import MDS, PCA, ClassicalMDS, Isomap, KernelPCA
 
 JUMP = 2
 NEGLIGIBLE_SECONDS = 0.005
@@ -83,34 +83,46 @@ def classical_walks():
     yield "n, table", steps(100, 4000), lambda n: (of_table(), distances(n))
     yield "n, points", steps(100, 6000), lambda n: (of_points(), table(n, 20))
     yield "features", steps(2, 500, 1.5), lambda d: (of_points(), table(1500, d))
+    with_landmarks = partial(of_points, n_landmarks=200)
+    yield "n, landmarks", steps(300, 200_000, 1.5), lambda n: (with_landmarks(), table(n, 20))
     yield "components", steps(1, 200, 1.5), lambda k: (of_table(k), distances(1200))
     yield "noise", steps(0.05, 5, 1.6), lambda s: (of_points(), table(1500, 100, s))
 
 
+def kernel_walks():
+    rbf = partial(KernelPCA, kernel="rbf")
+    yield "n", steps(100, 8000), lambda n: (rbf(2), table(n, 20))
+    yield "features", steps(2, 500, 1.5), lambda d: (rbf(2), table(1500, d))
+    yield "components", steps(1, 200, 1.5), lambda k: (rbf(k), table(1200, 20))
+
+
 def mds_walks():
-    mds = partial(MDS, n_init=1, init="classical_mds")
-    yield "n", steps(100, 4000), lambda n: (mds(), sheet(n))
-    yield "n, non-metric", steps(50, 800), lambda n: (mds(metric_mds=False), sheet(n))
-    yield "features", steps(3, 500, 1.6), lambda d: (mds(), sheet(1200, d))
-    yield "components", steps(1, 24), lambda k: (mds(k), table(800, 100))
-    yield "noise", steps(0.01, 1, 1.6), lambda s: (mds(), sheet(1200, noise=s))
+    yield "n", steps(100, 8000), lambda n: (MDS(), sheet(n))
+    yield "n, one start", steps(100, 3000), lambda n: (MDS(n_init=1), sheet(n))
+    yield "n, non-metric", steps(50, 800), lambda n: (MDS(metric_mds=False), sheet(n))
+    yield "n, landmarks", steps(400, 50_000, 1.5), lambda n: (MDS(n_landmarks=300), sheet(n))
+    yield "features", steps(3, 500, 1.6), lambda d: (MDS(), sheet(900, d))
+    yield "components", steps(1, 16), lambda k: (MDS(k), table(500, 100))
+    yield "noise", steps(0.01, 1, 1.6), lambda s: (MDS(), sheet(900, noise=s))
 
 
 def isomap_walks():
     isomap = partial(Isomap, n_neighbors=10)
-    yield "n", steps(100, 16_000), lambda n: (isomap(), sheet(n))
-    yield "n, solid", steps(100, 6000), lambda n: (isomap(), table(n, 10))
-    yield "n, landmarks", steps(1000, 80_000, 1.5), lambda n: (isomap(n_landmarks=64), sheet(n))
-    yield "features", steps(3, 500, 1.5), lambda d: (isomap(), sheet(3000, d))
+    yield "n", steps(100, 50_000), lambda n: (isomap(), sheet(n))
+    yield "n, solid", steps(100, 16_000), lambda n: (isomap(), table(n, 10))
+    yield "n, landmarks", steps(1000, 400_000, 1.5), lambda n: (isomap(n_landmarks=64), sheet(n))
+    yield "features", steps(3, 500, 1.5), lambda d: (isomap(), sheet(5000, d))
+    yield "features, solid", steps(2, 60), lambda d: (isomap(), table(5000, d))
     yield "components", steps(1, 100, 1.5), lambda k: (isomap(n_components=k), sheet(2000))
     yield "neighbours", steps(6, 150), lambda k: (isomap(n_neighbors=k), sheet(3000))
-    yield "noise", steps(0.005, 0.5, 1.6), lambda s: (isomap(), sheet(6000, noise=s))
+    yield "noise", steps(0.005, 0.5, 1.6), lambda s: (isomap(), sheet(15_000, noise=s))
 
 
 def walks():
     groups = {
         "PCA": pca_walks,
         "ClassicalMDS": classical_walks,
+        "KernelPCA": kernel_walks,
         "stress MDS": mds_walks,
         "Isomap": isomap_walks,
     }
