@@ -49,7 +49,7 @@ AWKWARD = {
 def fit_time(make, n, d, n_landmarks):
     X = make(n, d, np.random.default_rng(0))
     model = Isomap(n_neighbors=10, n_landmarks=n_landmarks, random_state=0)
-    return timed(lambda: model.fit(X), budget=0.3, warm=False)[0]
+    return timed(lambda: model.fit(X), budget=0.3)[0]
 
 
 def main():
@@ -57,9 +57,6 @@ def main():
     options = arguments(__doc__, ("--size", size))
     kinds = {name: make for name, make in AWKWARD.items() if options.only in name}
     print(versions())
-    for d in (3, 100):  # loads the kernels
-        for n_landmarks in (None, 64):
-            fit_time(clusters, 3_000, d, n_landmarks)
     header("points", "features", "landmarks", "plain", *kinds)
     for n, d, n_landmarks in [options.size] if options.size else SIZES:
         base = fit_time(plain, n, d, n_landmarks or None)

@@ -23,8 +23,7 @@ def main():
         if options.only not in name:
             continue
         X = load()
-        gpudr.kneighbors_graph(X[:5_000], 10)  # loads the kernels
-        ours, graph = timed(partial(gpudr.kneighbors_graph, X, 10), warm=False)
+        ours, graph = timed(partial(gpudr.kneighbors_graph, X, 10))
         if options.alone:
             row(name, seconds(ours), "", "", "")
             continue

@@ -43,7 +43,7 @@ def rolls(options):
         for k in NEIGHBORS * max(1, options.points // n):
             X, position = noisy_roll(n, noise, strays, next(seeds))
             new, new_position = noisy_roll(500, noise, strays, next(seeds))
-            plain, pruned = both_fits(X, k)
+            plain, pruned = both_fits(X, k, n_landmarks=options.landmarks)
             placed = unrolled(pruned.transform(new), new_position)
             results.append([unrolled(m.embedding_, position) for m in (plain, pruned)] + [placed])
         row(f"{n:,}", noise, f"{strays:.0%}", len(results), *np.sum(results, axis=0))
@@ -112,7 +112,10 @@ def cost(options):
 def main():
     sizes = {"type": int, "nargs": "+", "default": [2_000, 5_000, 20_000]}
     points = {"type": int, "default": 20_000, "help": "in all the rolls of one setting"}
-    options = arguments(__doc__, ("--sizes", sizes), ("--points", points))
+    landmarks = {"type": int, "help": "for the rolls, whose fits are otherwise exact"}
+    options = arguments(
+        __doc__, ("--sizes", sizes), ("--points", points), ("--landmarks", landmarks)
+    )
     print(versions())
     for table in (rolls, sheets, images, cost):
         if options.only in table.__name__:

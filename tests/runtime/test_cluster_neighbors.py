@@ -6,11 +6,6 @@ import scipy.sparse as sp
 from test_cluster import client, cluster, executed  # noqa: F401
 
 import gpudr
-from gpudr._algorithms.neighbors.base import k_neighbors
-from gpudr._algorithms.neighbors.select import search_among
-from gpudr._algorithms.pairwise.metrics import Metric
-from gpudr._algorithms.pairwise.points import PointDistances
-from gpudr._runtime.devices.device import HOST
 from gpudr._tuning import neighbors as tuning
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -28,9 +23,8 @@ def test_workers_find_the_same_neighbors(client, monkeypatch, name):  # noqa: F8
     monkeypatch.setattr(tuning, "SPREAD_POINTS", 500)
 
     def table():
-        source = PointDistances(DATA[name], Metric("euclidean"), np.dtype(float), HOST)
-        edges = k_neighbors(search_among(source), 6)
-        return np.stack(edges.where(np.lexsort((edges.heads, edges.tails))))
+        graph = gpudr.kneighbors_graph(DATA[name], 6)
+        return np.stack([graph.indices, graph.data])
 
     before = client.run(executed)
     with gpudr.config_context(client=client):
