@@ -22,6 +22,7 @@ from gpudr._tuning import runtime as tuning
 Step = Callable[[Array, slice, Array, Array], None]
 
 _ROOM_FOR_A_PASS = 1.25  # times the cache: the rest is for the blocks and vectors of a pass
+_ROOM_FOR_FIRST_PANELS = 1 / 8  # of a cache that is too small: they are short, but as slow to find
 
 
 class PanelSource(Protocol):
@@ -69,6 +70,10 @@ class LastPanels:
     offsets: np.ndarray  # of each panel in `buffer`
 
 
+def _entries(panels: list[slice]) -> int:
+    return sum((rows.stop - rows.start) * rows.stop for rows in panels)
+
+
 class PanelCache:
     """Panels in one allocation, which the system backs with large pages: far fewer faults."""
 
@@ -103,16 +108,18 @@ class PanelCache:
         source = self.source
         panels = source.panels()
         known = LastPanels(source.n, self._buffer, np.empty(0, np.int64))
+        room = self._buffer.shape[0]
+        if _entries(panels) > room:
+            room *= 1 - _ROOM_FOR_FIRST_PANELS
         with progress("paths") as report:
             for wave in reversed(slices(len(panels), wave_length)):
                 self._find = partial(find, known=known)
-                entries = sum((rows.stop - rows.start) * rows.stop for rows in panels[wave])
-                if self._used + entries > self._buffer.shape[0]:
+                if self._used + _entries(panels[wave]) > room:
                     break
                 map_blocks(self.panel, panels[wave], source.device, "paths")
                 offsets = np.array([self._offsets[rows.start] for rows in panels[wave.start :]])
                 known = LastPanels(panels[wave.start].start, self._buffer, offsets)
-                report(self._used / self._buffer.shape[0])
+                report(self._used / room)
 
     def panel(self, rows: slice) -> Array:
         stored = self._panels.get((rows.start, rows.stop))

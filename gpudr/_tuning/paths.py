@@ -46,6 +46,7 @@ ELIMINATED_AT_ONCE = 16  # vertices, in one copy of the band
 SPARSE_SUBSTITUTION = 8000  # entries, from which it pays to skip the rows that no edge leads to
 
 WAVES = 32  # in which panels are stored: each wave starts from those of the waves before
+SWEEPS_BACK_AND_FORTH = 5  # after which the vertices are sorted by distance
 
 # Landmarks.
 LANDMARK_BLOCK_BYTES = 1 << 28

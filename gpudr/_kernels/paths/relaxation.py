@@ -122,12 +122,17 @@ class Relaxation:
         changed_at[sources.vertices] = changed_at[unknown:] = 1
         state = tile.ravel(), np.ones(n, np.bool_), changed_at, np.zeros(n, np.int64)
         sweep = partial(_relax_cpu, *self.incoming, *self.search.edges[:2], *state)
-        clock = 1
+        clock = 0
         if known and unknown < n:
             _copy_known(known.buffer, known.offsets, unknown, int(sources.vertices[0]), tile)
-            # One sweep away from those rows orders the rest well enough, with no search.
-            sweep(np.arange(unknown, dtype=np.uint32)[::-1].copy(), clock)
-            order = np.argsort(np.where(changed_at[:unknown], tile[:unknown, 0], np.inf))
+            # Paths to those rows are short, so sweeps back and forth through memory often settle
+            # all. If not, they order the rest well enough, with no search.
+            rising = np.arange(unknown, dtype=np.uint32)
+            for order in (rising[::-1].copy(), rising) * tuning.SWEEPS_BACK_AND_FORTH:
+                if not sweep(order, clock := clock + n):
+                    break
+            else:
+                order = np.argsort(np.where(changed_at[:unknown], tile[:unknown, 0], np.inf))
         else:
             order = self.search.nearest_vertices(sources.vertices, sources.offsets)
         # Back in Python after each sweep, where Ctrl-C is seen.
