@@ -119,7 +119,8 @@ def draw_shepard(ax: Axes, pairs: Pairs, fit: Fit, model: MDS | None, style: Sty
     ax.scatter(pairs.given, pairs.embedded, **marker_look(count, style) | style)
     steps = "steps-post" if fit.name == "monotone fit" else "default"
     lines = ax.plot(*fit.curve, color="C3", linewidth=1, drawstyle=steps)
-    figures = {fit.stress_name: f"{fit.stress_name} {fit.stress:.3f}"}
+    scope = " in these pairs" * (count < pairs.total)
+    figures = {fit.stress_name: f"{fit.stress_name} {fit.stress:.3f}{scope}"}
     if model is not None:
         figures[stress_name(model)] = stress_caption(model, model.embedding_.shape[1])
     font = {"title_fontsize": "small", "fontsize": "small", "alignment": "left"}

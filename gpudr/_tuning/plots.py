@@ -15,6 +15,6 @@ SHEPARD_POINTS = 700
 SHEPARD_POINTS_WITH_GAPS = 2000
 ROW_WORK = 1e4  # for each point, to sample a model's own distances
 
-MEASURED_GEODESICS = 200_000_000  # about two seconds of shortest paths
+MEASURED_GEODESICS = 30_000_000  # that compare finds: all those of 5,000 points, and no more
 FEWEST_MEASURED = 100  # points, however many their geodesics
 WHOLE_SPECTRUM_POINTS = 2000  # up to which a scree plot finds every eigenvalue

@@ -230,6 +230,7 @@ def test_the_shepard_plot_shows_the_stress():
     model = MDS(metric="braycurtis").fit(COUNTS)
     stress = f"Stress-1 {stress_1(squareform(BRAY), model.embedding_):.3f}"
     assert figures(COUNTS, model) == [stress]
+    assert figures(COUNTS, model, max_pairs=50)[0].endswith(" in these pairs")
     assert figures(model) == [stress, f"raw stress {model.stress_:.4g}"]
     model = MDS(metric="braycurtis", metric_mds=False).fit(COUNTS)
     stress = f"non-metric Stress-1 {model.stress_:.3f}"
