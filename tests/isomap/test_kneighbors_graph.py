@@ -17,6 +17,7 @@ from gpudr import Isomap, config_context, kneighbors_graph, pairwise_distances
 METRICS = [
     *("euclidean", "sqeuclidean", "cityblock", "chebyshev", "minkowski", "cosine", "correlation"),
     *("braycurtis", "hamming", "jaccard", "haversine", "canberra", "seuclidean", "mahalanobis"),
+    *("hellinger", "aitchison"),
     *("jensenshannon", "dice", "russellrao", lambda a, b: np.abs(a - b).sum() ** 0.5),
 ]
 
