@@ -132,11 +132,12 @@ class Relaxation:
                 if not sweep(order, clock := clock + n):
                     break
             else:
-                order = np.argsort(np.where(changed_at[:unknown], tile[:unknown, 0], np.inf))
+                first_lane = np.where(changed_at[:unknown], tile[:unknown, 0], np.inf)
+                order = np.argsort(first_lane).astype(np.uint32)
         else:
             order = self.search.nearest_vertices(sources.vertices, sources.offsets)
         # Back in Python after each sweep, where Ctrl-C is seen.
-        while sweep(order.astype(np.uint32, copy=False), clock := clock + n):
+        while sweep(order, clock := clock + n):
             pass
         tile[np.flatnonzero(changed_at[:count] == 0)] = np.inf
         return tile[:count, : len(sources)].T
