@@ -51,11 +51,6 @@ def largest_eigenpairs(A: Array, count: int, device: Device) -> tuple[Array, Arr
     return values[::-1], vectors[:, ::-1]
 
 
-def products_per_solve(n: int, device: Device) -> int:
-    """Products with two vectors, in NumPy, that take as long as `largest_eigenpairs`."""
-    return min(n // 8, 60) if device.is_host else 0
-
-
 def sqrt_in_place(A: Array) -> Array:
     return np.sqrt(A, out=A) if isinstance(A, np.ndarray) else device_of(A).xp.sqrt(A)
 

@@ -1,5 +1,7 @@
 """Sums of products over many rows, such as the scatter matrix, with few digits lost."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpudr._kernels.array_ops import longest_sum
@@ -7,6 +9,7 @@ from gpudr._runtime.devices.device import Array, Device, dtype_of
 from gpudr._tuning import pca as tuning
 
 _EXACT = 2**24  # float32 holds every integer up to this
+_LARGEST_DIVISOR = 1024
 
 
 def inner_products(A: Array, B: Array, device: Device) -> Array:
@@ -23,33 +26,55 @@ def inner_products(A: Array, B: Array, device: Device) -> Array:
     return xp.sum(left.mT @ right, axis=0, dtype=xp.float64) + A[last:, :].T @ B[last:, :]
 
 
-def integer_shift(X: Array, device: Device) -> np.ndarray | None:
-    """Integers near the mean, if a sample suggests that `integer_scatter` will apply."""
+class Integers(NamedTuple):
+    """Data that is integers over a divisor: counts, ratings, or pixels scaled by 1 / 255."""
+
+    divisor: int
+    center: np.ndarray  # integers near the numerators' mean, in float32
+
+    @property
+    def shift(self) -> np.ndarray:
+        return self.center.astype(np.float64) / self.divisor
+
+    def scatter(self, X: np.ndarray) -> list[np.ndarray] | None:
+        """Z'Z and the column sums of Z = X - shift, by float32; None unless that is exact.
+
+        It takes half the time. By Cauchy and Schwarz, no partial sum exceeds the diagonal's
+        largest entry, so if float32 holds that integer, it has held them all.
+        """
+        Z = _numerators(X, self.divisor)
+        if Z is None:
+            return None
+        Z -= self.center
+        scatter = Z.T @ Z
+        if scatter.diagonal().max() >= _EXACT:
+            return None
+        sums = np.ones(len(Z), np.float32) @ Z
+        if self.divisor == 1:
+            return [scatter, sums]
+        return [scatter * np.float64(self.divisor) ** -2, sums / np.float64(self.divisor)]
+
+
+def find_integers(X: Array, device: Device) -> Integers | None:
+    """By a sample of the rows."""
     n, d = X.shape
     is_large = n >= tuning.INTEGER_ROWS and d >= tuning.INTEGER_COLUMNS
     if not (device.is_host and isinstance(X, np.ndarray) and is_large):
         return None
-    sample = _as_float32_integers(X[:: n // tuning.SIZE_SAMPLE_ROWS[1]])
+    rows = X[:: n // tuning.SIZE_SAMPLE_ROWS[1]]
+    least_gap = np.diff(np.unique(rows).astype(np.float64)).min(initial=1.0)
+    divisor = round(1 / least_gap) if least_gap * _LARGEST_DIVISOR > 1 else 1
+    sample = _numerators(rows, divisor)
     if sample is None or not sample.var(axis=0).max() < tuning.INTEGER_VARIANCE:
         return None
-    return np.rint(sample.mean(axis=0, dtype=np.float64)).astype(np.float32).astype(np.float64)
+    return Integers(divisor, np.rint(sample.mean(axis=0, dtype=np.float64)).astype(np.float32))
 
 
-def integer_scatter(X: np.ndarray, shift: np.ndarray) -> list[np.ndarray] | None:
-    """Z'Z and the column sums of Z = X - shift, in float32; None unless that is exact.
-
-    It is twice as quick for pixels, counts and ratings. By Cauchy and Schwarz, no partial sum
-    exceeds the diagonal's largest entry, so if float32 holds that integer, it has held them all.
-    """
-    Z = _as_float32_integers(X)
-    if Z is None:
-        return None
-    Z -= shift.astype(np.float32)
-    scatter = Z.T @ Z
-    return [scatter, np.ones(len(Z), np.float32) @ Z] if scatter.diagonal().max() < _EXACT else None
-
-
-def _as_float32_integers(X: np.ndarray) -> np.ndarray | None:
+def _numerators(X: np.ndarray, divisor: int) -> np.ndarray | None:
+    """In float32, if `X` is exactly integers over the divisor."""
     rounded = X.astype(np.float32)
+    if divisor > 1:
+        rounded *= divisor
     np.rint(rounded, out=rounded)
-    return rounded if (rounded == X).all() else None
+    again = rounded if divisor == 1 else np.divide(rounded, divisor, dtype=np.float64)
+    return rounded if (again == X).all() else None
