@@ -123,10 +123,9 @@ def _fit_landmarks(
         landmarks = among(source, index)
         everyone = data.data
     model, solution = _fit_all(landmarks, None, None if start is None else start[index], options)
+    alone = replace(model, points=points and points.take(index), landmarks=np.arange(len(index)))
     with np.errstate(over="ignore", invalid="ignore"):
-        Y = to_host(
-            replace(model, points=points and points.take(index)).transform(everyone, device)
-        )
+        Y = to_host(alone.transform(everyone, device))
     is_placed = np.isfinite(Y).all(axis=1)
     if not is_placed.all():
         row = data.data.row(int(is_placed.argmin()))

@@ -33,6 +33,7 @@ _PREFERENCE = 1e-9  # of the stress, by which a later start must win
 _BLURRED = 1e-3  # from which a distance's rounding would mislead
 _ARRIVED = 1e-6  # the last step
 _ARRIVED_ON_SAMPLE = 1e-3
+_ARRIVED_IN_LARGE_MAP = 1e-4  # whose stress is so smooth that this step leaves about its square
 _SAME_MINIMUM = 1e-2
 
 
@@ -61,6 +62,13 @@ class StressModel:
             return self.points, self.embedding
         return self.points and self.points.take(self.landmarks), self.embedding[self.landmarks]
 
+    def _sample_size(self, n: int) -> int | None:
+        """Of `n` anchors, so many are enough to look for a new point's minima."""
+        if n >= tuning.LARGE_MAP:
+            return tuning.SAMPLED_POINTS
+        is_many = self.landmarks is not None and n >= tuning.MANY_LANDMARKS
+        return tuning.SAMPLED_LANDMARKS if is_many else None
+
     def transform_work(self, data: Input) -> float:
         return data.shape[0] * len(self._anchors[1]) * runtime.STRESS_TRANSFORM_WORK
 
@@ -72,13 +80,13 @@ class StressModel:
         if self.graph is not None:
 
             def vertices(paths: Array, embedding: Array) -> Array:
-                return self._embed(paths, _FittedMap(embedding, unit, device), device)
+                return self._embed(paths, _FittedMap(embedding, unit, None, device), device)
 
             geodesics = Geodesics(self.graph, "auto", data.shape[0], device)
             edges = _edges_of(data, self.graph.dtype)
             return geodesics.map_new_points(edges, vertices, device.asarray(self.embedding))
         cross = cross_distances(data.values, points, self.dtype, device)
-        fitted_map = _FittedMap(device.asarray(places), unit, device)
+        fitted_map = _FittedMap(device.asarray(places), unit, self._sample_size(n), device)
 
         def block(rows: slice) -> Array:
             distances = cross.rows(rows)
@@ -142,7 +150,9 @@ class _Minima(NamedTuple):
 
 
 class _FittedMap:
-    def __init__(self, embedding: Array, unit: float, device: Device) -> None:
+    def __init__(
+        self, embedding: Array, unit: float, n_sampled: int | None, device: Device
+    ) -> None:
         xp = device.xp
         self.unit = unit
         self.center = center_of(embedding, device)
@@ -158,8 +168,8 @@ class _FittedMap:
         self.size = usual if has_far_points else float(xp.sqrt(xp.mean(Y * Y)))
         self.aside = device.asarray(_ASIDE * unit_columns(generator(None).standard_normal(k)))
         self.sample = None
-        if n >= tuning.LARGE_MAP:
-            self.sample = np.sort(generator(None).choice(n, tuning.SAMPLED_POINTS, replace=False))
+        if n_sampled:
+            self.sample = np.sort(generator(None).choice(n, n_sampled, replace=False))
 
     def place(self, disparities: Array, weights: Array | None, eps: float) -> Array:
         """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
@@ -234,7 +244,7 @@ def _refine_distinct(points: NewPoints, rough: _Minima) -> _Minima:
     has_met = (gaps <= _SAME_MINIMUM * points.size) & np.tri(3, k=-1, dtype=bool)[:, :, None]
     distinct = np.flatnonzero(~has_met.any(axis=1))
     rows = rough.rows[distinct]
-    ends = points.minimize(device.take(rough.y, distinct), rows, _ARRIVED)
+    ends = points.minimize(device.take(rough.y, distinct), rows, _ARRIVED_IN_LARGE_MAP)
     return _Minima(rows, rough.starts[distinct], *ends)
 
 
