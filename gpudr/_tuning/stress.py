@@ -13,9 +13,11 @@ HOST_POOLS = 1024  # so few are finished on the host
 POOLING_SHRINKAGE = 0.75  # and so are those that a round could not shrink to this share
 
 # A block of new points reads all the fitted ones, so it must be tall enough to use each many times.
-TRANSFORM_BLOCK_BYTES = 30 << 20
+TRANSFORM_BLOCK_BYTES = 64 << 20
 SAMPLED_POINTS = 1024  # of a large map, on which new points look for their minima first
 LARGE_MAP = 4 * SAMPLED_POINTS
+SAMPLED_LANDMARKS = 128
+MANY_LANDMARKS = 4 * SAMPLED_LANDMARKS
 
 # The search for the lowest minimum. Unlike the numbers above, these may change which one it finds.
 SEARCHED_POINTS = 6000  # beyond which the search runs on a sample of the next size
@@ -26,12 +28,14 @@ START_TOLERANCE = 1e-2  # of that start's axes, beyond so many points
 
 # Annealing.
 ANNEALED_POINTS = 400
+ANNEALED_ORDINAL_POINTS = 256  # since the descent is long enough already
 ANNEALED_VERTICES = 6000  # under elastic weights
 STRATA = 48
 ANNEALED_MAPS = 16  # or fewer, so that they have at most so many pairs:
 ANNEALED_PAIRS = 1 << 24
-ANNEALING_STEPS = 100, 500  # one for each point, within these bounds
-FIRST_BATCH = 1.5  # pivots
+STEPS_PER_POINT = 4
+ANNEALING_STEPS = 100, 500  # the fewest and the most
+FIRST_BATCH = 1  # pivots
 LAST_BATCH = 0.25  # of the points
 SETTLING_STEPS = 3  # against all the points, after those
 BATCH_PULL = 1.0  # the shares of a batch of pairs of the usual weight, added up
@@ -43,6 +47,7 @@ FINALISTS = 3  # and one fewer beyond FINISHED_POINTS
 FITTED_FINALISTS = 10  # with a fitted transformation; or fewer, of so many points in all:
 FINALIST_POINTS = 1200
 MAPS_PER_FINALIST = 3
-SAME_MAP = 0.005  # Procrustes' disparity
+SAME_MAP = 0.002  # Procrustes' disparity
+SAME_FITTED_MAP = 0.01
 
 RELOCATION_PLACES = 16

@@ -70,7 +70,7 @@ class Sample:
         """Maps from random starts, (count, k, m). A larger count adds to those of a smaller."""
         m = len(self.disparities)
         # A batch's noise falls with the root of its size, so this cools evenly.
-        steps = np.clip(m, *tuning.ANNEALING_STEPS)
+        steps = np.clip(tuning.STEPS_PER_POINT * m, *tuning.ANNEALING_STEPS)
         noise = np.linspace(tuning.FIRST_BATCH**-0.5, (tuning.LAST_BATCH * m) ** -0.5, steps)
         sizes = np.clip(np.rint(noise**-2).astype(np.int64), 1, m)
         sizes = np.r_[sizes, np.full(tuning.SETTLING_STEPS, m)]

@@ -70,7 +70,7 @@ def _race(objective: Objective, options: StressOptions) -> Descent:
     if first.fit.stress > options.eps * first.fit.norm:
         rng = generator(options.random_state)
         sample = _sample_for(objective, first, rng)
-        finalists = list(_finalists(objective, sample, first, options.k, rng))
+        finalists = _finalists(objective, sample, first, options.k, rng)
         with progress("starts") as report:
             for done, Y in enumerate(finalists, 1):
                 other = descend_from(objective, as_start(sample.extend(Y), objective), rough)
@@ -102,7 +102,8 @@ def _coarse_to_fine(objective: Objective, options: StressOptions) -> Descent:
 def _sample_for(objective: Objective, first: Descent, rng: np.random.Generator) -> Sample:
     """With the disparities that suit the first map."""
     dissimilarities = objective.dissimilarities
-    size = tuning.ANNEALED_POINTS
+    is_ordinal = objective.transformation.sorts_pairs
+    size = tuning.ANNEALED_ORDINAL_POINTS if is_ordinal else tuning.ANNEALED_POINTS
     if dissimilarities.weighting == "elastic":  # near pairs decide, and a small sample has few
         largest = min(dissimilarities.n, tuning.ANNEALED_VERTICES)
         size = largest if fits(8 * largest**2, HOST) else size
@@ -118,24 +119,25 @@ def _finalists(
     n = objective.dissimilarities.n
     if objective.transformation.keeps_units:
         wanted = tuning.FINALISTS - (n > tuning.FINISHED_POINTS)
+        same = tuning.SAME_MAP
     else:  # the sample's disparities favor the first map, so its ranking says less
         wanted = int(np.clip(tuning.FINALIST_POINTS // n, 1, tuning.FITTED_FINALISTS))
+        same = tuning.SAME_FITTED_MAP
     most = max(tuning.ANNEALED_MAPS, tuning.MAPS_PER_FINALIST * wanted)
     count = int(np.clip(tuning.ANNEALED_PAIRS // len(sample.index) ** 2, 2, most))
     maps = sample.anneal(k, count, rng)
     stresses = np.array([sample.stress(Y) for Y in maps])
     chosen = [to_host(first.fit.Y)[:, sample.index]]
     for at in np.argsort(stresses, kind="stable")[: tuning.MAPS_PER_FINALIST * wanted]:
-        if len(chosen) <= wanted and all(_differ(maps[at], other) for other in chosen):
+        if len(chosen) <= wanted and all(_procrustes_disparity(maps[at], Y) > same for Y in chosen):
             chosen.append(maps[at])
     return chosen[1:]
 
 
-def _differ(first: np.ndarray, second: np.ndarray) -> bool:
-    """By more than a similarity transformation, and a little noise."""
+def _procrustes_disparity(first: np.ndarray, second: np.ndarray) -> float:
     A, B = (Y - Y.mean(axis=1, keepdims=True) for Y in (first, second))
     A, B = (Y / (np.linalg.norm(Y) or 1.0) for Y in (A, B))
-    return bool(np.sum((procrustes_rotation(B @ A.T) @ A - B) ** 2) > tuning.SAME_MAP)
+    return float(np.sum((procrustes_rotation(B @ A.T) @ A - B) ** 2))
 
 
 def _finish(objective: Objective, best: Descent, options: StressOptions, is_rough: bool) -> Descent:
