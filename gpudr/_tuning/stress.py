@@ -44,10 +44,12 @@ USUAL_PASSES = 50  # of a descent
 
 # The annealed maps from which a descent follows.
 FINALISTS = 3  # and one fewer beyond FINISHED_POINTS
-FITTED_FINALISTS = 10  # with a fitted transformation; or fewer, of so many points in all:
+FITTED_FINALISTS = 16  # with a fitted transformation; or fewer, of so many points in all:
 FINALIST_POINTS = 1200
 MAPS_PER_FINALIST = 3
-SAME_MAP = 0.002  # Procrustes' disparity
-SAME_FITTED_MAP = 0.01
+# Procrustes' disparity by which they must differ.
+GAP = 0.005
+FITTED_GAP = 0.01
+SMALL_GAP = 0.001  # for the places that are left, if all the points were annealed
 
 RELOCATION_PLACES = 16

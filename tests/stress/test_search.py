@@ -1,5 +1,8 @@
 """The search for the lowest minimum, and the form in which its map is given."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
@@ -17,6 +20,7 @@ from gpudr._algorithms.stress.transformations.ratio import MetricStress
 from gpudr._kernels.jit import forms
 from gpudr._runtime.devices.device import HOST, device_of
 
+VEGAN = Path(__file__).parents[3] / "shared" / "reference" / "vegan.json"
 SIZES = np.array([36, 16, 8, 4, 2, 2, 1, 1])
 
 
@@ -51,6 +55,15 @@ def test_the_search_serves_every_transformation(options):
     stress = MDS(**options).fit(X).stress_
     assert stress < 1.002 * best_of_random_starts(X, **options)
     assert stress < 0.99 * MDS(n_init=1, **options).fit(X).stress_
+
+
+@pytest.mark.skipif(not VEGAN.exists(), reason="vegan's results are not beside the repository")
+@pytest.mark.parametrize("name", ["dune", "varespec"])
+@pytest.mark.parametrize("k", [2, 3])
+def test_against_a_hundred_starts_of_metamds(name, k):
+    stored = json.loads(VEGAN.read_text())[name]
+    model = MDS(k, metric="braycurtis", metric_mds=False).fit(stored["data"]["values"])
+    assert model.stress_ < 1.002 * stored[f"nmds{k}"]["best_of_100"]
 
 
 @pytest.mark.parametrize("route", ["FINISHED_POINTS", "SEARCHED_POINTS"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -119,17 +120,20 @@ def _finalists(
     n = objective.dissimilarities.n
     if objective.transformation.keeps_units:
         wanted = tuning.FINALISTS - (n > tuning.FINISHED_POINTS)
-        same = tuning.SAME_MAP
+        gaps = [tuning.GAP]
     else:  # the sample's disparities favor the first map, so its ranking says less
         wanted = int(np.clip(tuning.FINALIST_POINTS // n, 1, tuning.FITTED_FINALISTS))
-        same = tuning.SAME_FITTED_MAP
+        gaps = [tuning.FITTED_GAP]
+    if len(sample.index) == n:
+        gaps.append(tuning.SMALL_GAP)
     most = max(tuning.ANNEALED_MAPS, tuning.MAPS_PER_FINALIST * wanted)
     count = int(np.clip(tuning.ANNEALED_PAIRS // len(sample.index) ** 2, 2, most))
     maps = sample.anneal(k, count, rng)
     stresses = np.array([sample.stress(Y) for Y in maps])
     chosen = [to_host(first.fit.Y)[:, sample.index]]
-    for at in np.argsort(stresses, kind="stable")[: tuning.MAPS_PER_FINALIST * wanted]:
-        if len(chosen) <= wanted and all(_procrustes_disparity(maps[at], Y) > same for Y in chosen):
+    leaders = np.argsort(stresses, kind="stable")[: tuning.MAPS_PER_FINALIST * wanted]
+    for gap, at in product(gaps, leaders):
+        if len(chosen) <= wanted and all(_procrustes_disparity(maps[at], Y) > gap for Y in chosen):
             chosen.append(maps[at])
     return chosen[1:]
 
