@@ -22,6 +22,7 @@ from gpudr._tuning import runtime as tuning
 Step = Callable[[Array, slice, Array, Array], None]
 
 _ROOM_FOR_A_PASS = 1.25  # times the cache: the rest is for the blocks and vectors of a pass
+_BYTES_PER_POINT = 4096  # of a fit's graph, tiles and vectors
 _ROOM_FOR_FIRST_PANELS = 1 / 8  # of a cache that is too small: they are short, but as slow to find
 
 
@@ -96,8 +97,10 @@ class PanelCache:
         entry_bytes = _ROOM_FOR_A_PASS * source.dtype.itemsize
         if fits(entries * entry_bytes, source.device):
             return cls(source, entries)
-        if source.worth_caching_in_part:
-            return cls(source, int(memory_limit(source.device) / entry_bytes))
+        # A part would always fill the limit, so what is linear in n must be counted first.
+        room = memory_limit(source.device) - _BYTES_PER_POINT * source.n
+        if source.worth_caching_in_part and room > 0:
+            return cls(source, int(room / entry_bytes))
         return None
 
     def fill_from_last(self, find: Callable[..., Array], wave_length: int) -> None:

@@ -102,6 +102,7 @@ def test_a_search_among_edges_of_every_size(monkeypatch):
 @pytest.mark.parametrize(("share", "sweeps"), [(0.01, 5), (0.6, 5), (0.6, 1), (2, 5)])
 def test_panels_beside_those_that_fit(monkeypatch, dtype, share, sweeps):
     monkeypatch.setattr("gpudr._tuning.paths.SWEEPS_BACK_AND_FORTH", sweeps)
+    monkeypatch.setattr("gpudr._runtime.panels._BYTES_PER_POINT", 0)
     n = 1501
     graph = neighbors(cloud(n, 12)).astype(dtype)
     paths, order = Geodesics(graph, "relax", n, HOST).reordered()
