@@ -172,7 +172,7 @@ def test_more_dimensions_than_points(xp, model):
         (gpudr.Isomap(path_method="BF"), "path_method must be one of .*'relax'"),
         (gpudr.Isomap(n_landmarks=2), "n_landmarks must be an integer of at least 3"),
         (gpudr.Isomap(n_jobs=0), "n_jobs"),
-        (gpudr.ClassicalMDS(0), "n_components must be an integer of at least 1; got 0"),
+        (gpudr.ClassicalMDS(0), "n_components must be an integer of at least 1 or None; got 0"),
         (gpudr.ClassicalMDS(metric="cosin"), "cosine.*got 'cosin'"),
         (gpudr.ClassicalMDS(metric_params={"q": 1}), "no parameter 'q'"),
         (gpudr.MDS(eps=float("nan")), "eps"),

@@ -10,8 +10,10 @@ from sklearn.neighbors import kneighbors_graph
 from support import METHODS, assert_close, make, run_python
 
 import gpudr
-from gpudr._kernels.jit import disk_cache, forms
+from gpudr._kernels.jit import disk_cache, forms, simd
 from gpudr._kernels.jit.forms import load_vectors, store
+
+WIDTH = simd.PRIMITIVES["VECTORS_AT_ONCE"]  # of `load_vectors`, on this processor
 
 
 def copy_vector(source, read_at, target, write_at):
@@ -24,7 +26,7 @@ def fresh_kernel():
 
 
 def copies(kernel, dtype=np.float64):
-    source, target = np.arange(forms.VECTORS, dtype=dtype), np.zeros(forms.VECTORS, dtype)
+    source, target = np.arange(WIDTH, dtype=dtype), np.zeros(WIDTH, dtype)
     kernel(source, 0, target, 0)
     return (source == target).all()
 
@@ -84,7 +86,7 @@ def test_vectors_are_bounds_checked_on_request(folder):
     assert not comes_from_the_cache()
     folder[1].setenv("NUMBA_BOUNDSCHECK", "1")
     assert not comes_from_the_cache()
-    kernel, inner = fresh_kernel(), np.zeros(3 * forms.VECTORS)[forms.VECTORS : 2 * forms.VECTORS]
+    kernel, inner = fresh_kernel(), np.zeros(3 * WIDTH)[WIDTH : 2 * WIDTH]
     for read_at, write_at in (1, 0), (-1, 0), (0, 1), (0, -1):
         with pytest.raises(IndexError):
             kernel(inner, read_at, inner, write_at)
