@@ -27,7 +27,7 @@ from gpudr._algorithms.pca.projection import Origin
 from gpudr._algorithms.pca.summaries import FactorSummary, Resumable, ScatterSummary, Summary
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._runtime.devices.device import Array, to_host_deeply
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 
 FORMAT_VERSION = 2
 
@@ -70,7 +70,12 @@ def from_pickle(state: Stored) -> Stored:
 
 
 def _from_format_1(stored: Stored) -> Stored:
-    """It had nothing special for huge values, and transformed in the dtype of the fit."""
+    """It had nothing special for huge values, no pruning, and no graphs or landmarks in MDS."""
+    if "placing" in stored:
+        newer = {"elastic": False, "landmarks": None, "graph": None}
+        return stored | {"placing": stored["placing"] | newer}
+    if "rule" in stored:
+        stored = stored | {"hops": None}
     if "gower" in stored:
         return stored | {"gower": stored["gower"] | {"in_float64": False}}
     if "linear" in stored:
@@ -142,10 +147,10 @@ def _load_model(stored: Stored) -> Model:
             stored["embedding"],
             placing["unit"],
             placing["extent"],
-            "sammon" if placing["sammon"] else "elastic" if placing.get("elastic") else None,
+            "sammon" if placing["sammon"] else "elastic" if placing["elastic"] else None,
             placing["curve"],
-            placing.get("landmarks"),
-            _load_matrix(placing.get("graph")),
+            placing["landmarks"],
+            _load_matrix(placing["graph"]),
         )
     gower = _load_gower(stored["gower"])
     if "shares" in stored:
@@ -154,7 +159,7 @@ def _load_model(stored: Stored) -> Model:
         )
     rule = stored["rule"]
     rule = NeighborRule(rule["k"], rule["radius"], rule["disconnected"])
-    hops = None if stored.get("hops") is None else Hops(stored["hops"])
+    hops = None if stored["hops"] is None else Hops(stored["hops"])
     graph = _load_matrix(stored["graph"])
     return IsomapModel(points, graph, rule, gower, stored["landmarks"], hops)
 
