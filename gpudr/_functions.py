@@ -9,18 +9,19 @@ from gpudr._algorithms.graph.build import directed_graph
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
 from gpudr._algorithms.neighbors.base import require_fewer
 from gpudr._algorithms.neighbors.select import search_in
-from gpudr._algorithms.pairwise.compositions import check_points
+from gpudr._algorithms.pairwise.domain import check_points
 from gpudr._algorithms.pairwise.input import is_precomputed, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, fitted_metric, read_metric
 from gpudr._algorithms.pairwise.points import PointDistances
-from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed, table_side
 from gpudr._algorithms.tables.labelled import read_table
+from gpudr._algorithms.tables.precomputed import check_new_rows, read_precomputed, table_side
 from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.input import Data
 from gpudr._runtime.inputs.names import check_order
-from gpudr._runtime.inputs.read import Data, check_rows, read, read_points
+from gpudr._runtime.inputs.read import check_rows, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require
 from gpudr._runtime.parameters import check_choice, check_flag, check_integer

@@ -12,9 +12,10 @@ from gpudr._algorithms.ordination.variables import Regression
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.metadata import read_variables
 from gpudr._runtime.inputs.names import Labels, as_text
-from gpudr._runtime.inputs.read import Data, Input, is_instance, read, read_dense
+from gpudr._runtime.inputs.read import is_instance, read, read_dense
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import RandomState, check_flag, check_integer, generator

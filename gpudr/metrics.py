@@ -24,7 +24,8 @@ from gpudr._algorithms.stress.transformations.select import (
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data, read_dense
+from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.read import read_dense
 from gpudr._runtime.job import job
 from gpudr._runtime.parameters import check_flag, check_integer
 

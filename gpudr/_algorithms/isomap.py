@@ -25,7 +25,7 @@ from gpudr._kernels.paths.all_pairs import via_sources
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device, DeviceCache
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import block_length
 from gpudr._tuning import runtime as tuning
 

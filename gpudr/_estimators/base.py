@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpudr._estimators.state import Model, Stored, from_pickle, to_pickle
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, to_host
-from gpudr._runtime.inputs.input import naming_rows_of
+from gpudr._runtime.inputs.input import Data, Input, naming_rows_of
 from gpudr._runtime.inputs.names import check_order
-from gpudr._runtime.inputs.read import Data, Input, read_points
+from gpudr._runtime.inputs.read import read_points
 from gpudr._runtime.job import job
 
 M = TypeVar("M", bound=Model)
@@ -37,7 +37,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         with naming_rows_of(data), chosen as device:
             yield device
 
-    def _commit(self, X: Data, data: Input, device: Device, model: M, **fitted: object) -> None:
+    def _commit(self, data: Input, device: Device, model: M, **fitted: object) -> None:
         """Replace the last fit in one step, so that a fit that fails leaves it as it was."""
         state = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         state["n_features_in_"] = data.shape[-1]

@@ -11,7 +11,7 @@ from gpudr._estimators.proximity import ProximityEstimator, landmark_count
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data
+from gpudr._runtime.inputs.input import Data
 from gpudr._runtime.parameters import RandomState, check_choice, check_integer, generator
 from gpudr._tuning import runtime as tuning
 
@@ -127,7 +127,6 @@ class ClassicalMDS(ProximityEstimator[EuclideanModel | ClassicalModel]):
                 Y, eigenvalues, ratios = scaling.embedding, scaling.eigenvalues, scaling.shares
                 constant = additive_constant(scaling.gower.squares)
             self._commit_embedding(
-                X,
                 given,
                 device,
                 model,

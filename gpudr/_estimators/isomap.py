@@ -18,7 +18,7 @@ from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data
+from gpudr._runtime.inputs.input import Data
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
@@ -209,7 +209,6 @@ class Isomap(ProximityEstimator[IsomapModel]):
                 device,
             )
             self._commit_embedding(
-                X,
                 given,
                 device,
                 model,

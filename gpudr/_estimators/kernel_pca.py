@@ -20,7 +20,8 @@ from gpudr._kernels.subnormal import cast
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, device_of
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data, Input, read, read_dense, read_points
+from gpudr._runtime.inputs.input import Data, Input
+from gpudr._runtime.inputs.read import read, read_dense, read_points
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
@@ -192,7 +193,7 @@ class KernelPCA(Estimator[KernelModel]):
                 fitted["embedding_"] = data.restore(cast(Y, data.dtype, device_of(Y)))
                 fitted["eigenvalues_"] = data.restore(axes.eigenvalues)
             fitted["eigenvectors_"] = data.restore(axes.eigenvectors)
-            self._commit(X, data, device, model, **fitted)
+            self._commit(data, device, model, **fitted)
         return self
 
     def _check_parameters(self) -> None:

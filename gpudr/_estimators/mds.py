@@ -22,7 +22,8 @@ from gpudr._estimators.proximity import ProximityEstimator, landmark_count
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data, read_dense
+from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.read import read_dense
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
@@ -236,7 +237,6 @@ class MDS(ProximityEstimator[StressModel]):
                     ConvergenceWarning,
                 )
             self._commit_embedding(
-                X,
                 given,
                 device,
                 model,

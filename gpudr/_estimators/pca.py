@@ -18,8 +18,9 @@ from gpudr._runtime.config import Backend
 from gpudr._runtime.dask.arrays import map_rows, reduce_rows
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.names import as_text, positions_in
-from gpudr._runtime.inputs.read import Data, Input, read, read_points
+from gpudr._runtime.inputs.read import read, read_points
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
@@ -323,7 +324,7 @@ class PCA(Estimator[PCAModel]):
         k = self._check_parameters(*data.shape)
         seed = seed_of(self.random_state)
         with self._job(data, pca_work(data), data.sparse) as device:
-            self._commit_axes(X, data, device, principal_axes(data, k, device, seed, self.scale))
+            self._commit_axes(data, device, principal_axes(data, k, device, seed, self.scale))
             if not with_scores:
                 return None
             with np.errstate(over="ignore"):
@@ -347,16 +348,15 @@ class PCA(Estimator[PCAModel]):
         with self._job(data, incremental.axes_work(data.shape[1])) as device:
             whole = incremental.merge(earlier, summary) or summary
             axes = summary_axes(whole, data.dtype, device, self.scale)
-            self._commit_axes(X, data, device, axes, **names)
+            self._commit_axes(data, device, axes, **names)
 
     def _commit_axes(
-        self, X: Data, data: Input, device: Device, axes: PrincipalAxes, **names: object
+        self, data: Input, device: Device, axes: PrincipalAxes, **names: object
     ) -> None:
         kept = select_components(axes, self.n_components, data.dtype)
         scale = {"scale_": data.restore(axes.scale)} if self.scale else {}
         with np.errstate(over="ignore"):
             self._commit(
-                X,
                 data,
                 device,
                 PCAModel.of(axes, kept, data.dtype),

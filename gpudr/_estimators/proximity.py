@@ -9,19 +9,20 @@ from sklearn.utils import Tags
 from gpudr._algorithms.classical.euclidean import EuclideanModel
 from gpudr._algorithms.classical.fit import ClassicalModel
 from gpudr._algorithms.isomap import IsomapModel
-from gpudr._algorithms.pairwise.compositions import check_points
+from gpudr._algorithms.pairwise.domain import check_points
 from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed
 from gpudr._algorithms.pairwise.metrics import MetricName
-from gpudr._algorithms.pairwise.precomputed import check_new_rows, read_precomputed
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._algorithms.pairwise.validation import Absent
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._algorithms.tables.labelled import read_new_rows
+from gpudr._algorithms.tables.precomputed import check_new_rows, read_precomputed
+from gpudr._algorithms.tables.validation import Absent
 from gpudr._estimators.base import Estimator
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Data, Input, read, read_points
+from gpudr._runtime.inputs.input import Data, Input
+from gpudr._runtime.inputs.read import read, read_points
 from gpudr._runtime.job import job_at
 from gpudr._runtime.memory import require
 from gpudr._runtime.parameters import check_integer
@@ -55,13 +56,12 @@ class ProximityEstimator(Estimator[M]):
         return self._output(self._input, read(self.embedding_).values)
 
     def _commit_embedding(
-        self, X: Data, given: DistanceInput, device: Device, model: M, Y: Array, **fitted: object
+        self, given: DistanceInput, device: Device, model: M, Y: Array, **fitted: object
     ) -> None:
         data = given.data
         if data.names is not None:
             fitted["sample_names_"] = data.names.copy()
         self._commit(
-            X,
             data,
             device,
             model,

@@ -33,8 +33,9 @@ from gpudr._plotting.models import (
 from gpudr._plotting.sampling import between, sample
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, device_of
+from gpudr._runtime.inputs.input import Data
 from gpudr._runtime.inputs.names import match
-from gpudr._runtime.inputs.read import Data, is_instance, read, read_points
+from gpudr._runtime.inputs.read import is_instance, read, read_points
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import generator

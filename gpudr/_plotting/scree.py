@@ -12,7 +12,8 @@ from gpudr._estimators.classical_mds import ClassicalMDS
 from gpudr._plotting.canvas import Style, add_caption, add_legend
 from gpudr._plotting.models import Model, last_step
 from gpudr._runtime.devices.device import HOST
-from gpudr._runtime.inputs.read import Data, read
+from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.read import read
 from gpudr._tuning import plots as tuning
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from support import assert_close, cloud, make, spectrum, table
 
 import gpudr
 from gpudr import MDS, ClassicalMDS, Isomap, metrics
-from gpudr._algorithms.pairwise.precomputed import check_new_rows
+from gpudr._algorithms.tables.precomputed import check_new_rows
 from gpudr._runtime.inputs.read import read
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])

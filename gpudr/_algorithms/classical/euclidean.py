@@ -11,7 +11,7 @@ from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pca.projection import Origin, origin_of, project
 from gpudr._algorithms.pca.solvers import pca_work, principal_axes
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import Seed
 

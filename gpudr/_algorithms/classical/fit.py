@@ -15,7 +15,7 @@ from gpudr._algorithms.pairwise.points import FittedPoints, cross_distances
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._tuning import runtime as tuning
 
 # By which a table's spectrum may differ from the fit's, before the table counts as changed.

@@ -19,9 +19,9 @@ from gpudr._algorithms.classical.scaling import (
 from gpudr._algorithms.eigen.dense import dense_eigenpairs
 from gpudr._algorithms.pairwise.outliers import too_small_for_float32
 from gpudr._algorithms.pairwise.passes import Passes, on_workers
-from gpudr._algorithms.pairwise.precomputed import PrecomputedDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._algorithms.pairwise.validation import Findings
+from gpudr._algorithms.tables.precomputed import PrecomputedDistances
+from gpudr._algorithms.tables.validation import Findings
 from gpudr._algorithms.units import in_units, max_abs
 from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import Array, to_host

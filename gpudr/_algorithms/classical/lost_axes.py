@@ -6,8 +6,7 @@ from gpudr._algorithms.classical.scaling import Scaling, relative_eigenvalues
 from gpudr._algorithms.pairwise.outliers import evenly, sampled_rows, typical_in
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._runtime.devices.device import to_host
-from gpudr._runtime.inputs.input import row_label
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input, row_label
 from gpudr._runtime.warn import warn
 
 _FLOAT64_RESOLVES = 1e-11  # of the largest eigenvalue, with a few digits to spare

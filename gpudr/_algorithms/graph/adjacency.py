@@ -8,7 +8,7 @@ from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, to_host
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import block_length, require_if_large
 
 _BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies that a search makes

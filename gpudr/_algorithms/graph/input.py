@@ -14,7 +14,7 @@ from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.tables.labelled import read_table
 from gpudr._kernels.csr import Graph
 from gpudr._runtime.devices.device import Device
-from gpudr._runtime.inputs.read import Data
+from gpudr._runtime.inputs.input import Data
 from gpudr._tuning import runtime as tuning
 
 

@@ -18,7 +18,7 @@ from gpudr._algorithms.pca.projection import Origin, project
 from gpudr._algorithms.pca.solvers import pca_work
 from gpudr._algorithms.units import max_abs, unit_for
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.warn import warn
 from gpudr._tuning import runtime as tuning
 

@@ -11,7 +11,8 @@ from gpudr._algorithms.tables.labelled import read_table
 from gpudr._algorithms.units import max_abs
 from gpudr._runtime.blocks import map_blocks, slices, stack_blocks
 from gpudr._runtime.devices.device import Array, Device, device_of, dtype_of, to_host
-from gpudr._runtime.inputs.read import Data, Input, check_rows
+from gpudr._runtime.inputs.input import Data, Input
+from gpudr._runtime.inputs.read import check_rows
 from gpudr._runtime.memory import block_length
 from gpudr._runtime.warn import warn
 

@@ -16,9 +16,9 @@ from gpudr._algorithms.pairwise.points import (
     PointDistances,
     PrecomputedCrossDistances,
 )
-from gpudr._algorithms.pairwise.precomputed import check_new_rows
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.tables.precomputed import check_new_rows
 from gpudr._kernels.jit.forms import select_form
 from gpudr._runtime.devices.device import HOST, Device
 from gpudr._tuning import neighbors as tuning

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpudr._algorithms.pairwise.compositions import check_points
+from gpudr._algorithms.pairwise.domain import check_points
 from gpudr._algorithms.pairwise.metrics import (
     Metric,
     MetricName,
@@ -12,13 +12,14 @@ from gpudr._algorithms.pairwise.metrics import (
 )
 from gpudr._algorithms.pairwise.outliers import Subset
 from gpudr._algorithms.pairwise.points import FittedPoints
-from gpudr._algorithms.pairwise.precomputed import read_precomputed, table_side
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._algorithms.pairwise.validation import Absent
 from gpudr._algorithms.tables.labelled import read_table
+from gpudr._algorithms.tables.precomputed import read_precomputed, table_side
+from gpudr._algorithms.tables.validation import Absent
 from gpudr._runtime.devices.device import Device
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.names import match
-from gpudr._runtime.inputs.read import Data, Input, read_points
+from gpudr._runtime.inputs.read import read_points
 
 
 @dataclass

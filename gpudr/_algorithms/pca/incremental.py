@@ -14,7 +14,7 @@ from gpudr._algorithms.pca.summaries import FactorSummary, Resumable, Summary
 from gpudr._kernels.array_ops import decompose
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.job import threaded_blas
 from gpudr._runtime.memory import block_length, require_if_large
 from gpudr._tuning import pca as tuning

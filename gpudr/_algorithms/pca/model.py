@@ -14,7 +14,7 @@ from gpudr._algorithms.pca.summaries import Resumable, Scale
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require_if_large
 from gpudr._tuning import pca as tuning

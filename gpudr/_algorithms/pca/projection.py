@@ -11,7 +11,7 @@ from gpudr._algorithms.pca.result import PrincipalAxes
 from gpudr._algorithms.pca.summaries import Scale
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import Array, Device
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 
 
 class Origin(NamedTuple):

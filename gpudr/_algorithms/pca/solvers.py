@@ -27,7 +27,7 @@ from gpudr._algorithms.pca.summaries import Summary
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Device
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.job import job
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import Seed

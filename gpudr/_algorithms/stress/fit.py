@@ -11,7 +11,6 @@ from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.outliers import sampled_rows, typical_in
 from gpudr._algorithms.pairwise.passes import Passes, warn_not_spread
 from gpudr._algorithms.pairwise.points import FittedPoints, PointDistances
-from gpudr._algorithms.pairwise.precomputed import read_precomputed
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.descents import Init, StressOptions, random_starts
 from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities, Weighting, among
@@ -21,9 +20,10 @@ from gpudr._algorithms.stress.objective import Objective
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._algorithms.stress.search import search
 from gpudr._algorithms.stress.transformations.base import Evaluation, Stress, Transformation
+from gpudr._algorithms.tables.precomputed import read_precomputed
 from gpudr._algorithms.units import in_units, unit_for
 from gpudr._runtime.devices.device import Array, Device, to_host
-from gpudr._runtime.inputs.read import Data, Input
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import generator
 

@@ -21,7 +21,7 @@ from gpudr._kernels.csr import Graph
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import even_length, stack_blocks
 from gpudr._runtime.devices.device import Array, Device, dtype_of, to_host
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import block_length
 from gpudr._runtime.parameters import generator
 from gpudr._tuning import runtime

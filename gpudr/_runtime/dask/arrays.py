@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices.device import Array
-from gpudr._runtime.inputs.read import Input, read
+from gpudr._runtime.inputs.input import Input
+from gpudr._runtime.inputs.read import read
 
 T = TypeVar("T")
 

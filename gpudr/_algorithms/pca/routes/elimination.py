@@ -14,7 +14,7 @@ from gpudr._algorithms.pca.routes.select import Problem, bytes_needed, dense_wid
 from gpudr._algorithms.pca.summaries import Scale, Summary
 from gpudr._algorithms.units import max_abs, unit_for
 from gpudr._runtime.devices.device import HOST, to_host
-from gpudr._runtime.inputs.read import Input
+from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import fits
 from gpudr._runtime.parameters import Seed
 from gpudr._tuning import pca as tuning

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpudr._algorithms.pairwise.source import DistanceSource, Index
-from gpudr._algorithms.pairwise.validation import (
+from gpudr._algorithms.tables.validation import (
     Absent,
     Findings,
     Layout,
@@ -17,7 +17,8 @@ from gpudr._algorithms.pairwise.validation import (
 from gpudr._kernels.array_ops import windows
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of
-from gpudr._runtime.inputs.read import Input, check_rows
+from gpudr._runtime.inputs.input import Input
+from gpudr._runtime.inputs.read import check_rows
 from gpudr._runtime.memory import block_length, fits
 from gpudr._tuning import runtime as tuning
 
