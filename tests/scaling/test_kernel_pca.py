@@ -148,6 +148,16 @@ def test_labels_are_kept_and_matched():
     pd.testing.assert_frame_equal(model.transform(K.iloc[:4, ::-1]), Y[:4])
 
 
+def test_a_labelled_kernel_is_not_read_as_distances():
+    K = np.array([[5, 2, 1], [2, 4, 0], [1, 0, 2]])
+    model = gpudr.KernelPCA(2, kernel="precomputed")
+    pairs = [("abc"[i], "abc"[j], K[i, j]) for i in range(3) for j in range(i, 3)]
+    for given in (pd.DataFrame(K), pairs):
+        assert_close(model.fit(given).eigenvalues_, reference(K, 2).eigenvalues_)
+    with pytest.raises(ValueError, match=r"missing value.*row 'a', column 'a'"):
+        model.fit([pair for pair in pairs if pair[0] != pair[1]])
+
+
 @pytest.mark.parametrize("kernel", ["linear", "cosine", "poly", "rbf"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_all_components(xp, kernel, dtype):

@@ -22,7 +22,7 @@ _CLEARLY_ASYMMETRIC = 1e-4
 
 
 def read_kernel_table(X: Data) -> Input:
-    data = check_rows(read_table(X), min_rows=2)
+    data = check_rows(read_table(X, kind="kernel"), min_rows=2)
     if data.shape[0] != data.shape[1]:
         data.check_finite()
         raise ValueError(f"A precomputed kernel must be square, but X has shape {data.shape}.")

@@ -16,7 +16,8 @@ from gpudr._runtime.inputs.sparse import from_edges
 from gpudr._runtime.memory import require_if_large
 
 # A graph may be sparse, and so may a list that leaves pairs out. Only a directed one is asymmetric.
-TableKind = Literal["distances", "graph", "directed graph"]
+# A kernel's diagonal is not zero.
+TableKind = Literal["distances", "kernel", "graph", "directed graph"]
 
 _DIAGONAL_ERROR = 1e-3  # of the usual entry
 
@@ -24,7 +25,8 @@ _DIAGONAL_ERROR = 1e-3  # of the usual entry
 def read_table(X: Data, name: str = "X", kind: TableKind = "distances") -> Input:
     """Square or condensed. Named points come in the order in which their names first appear."""
     X = collected(X)
-    if pairs := as_pair_list(X, name, numbers_as_names=True):
+    is_small_kernel = kind == "kernel" and getattr(X, "shape", None) == (3, 3)
+    if pairs := as_pair_list(X, name, numbers_as_names=not is_small_kernel):
         return _from_pairs(pairs, name, kind)
     data = _read_wide(X, name, kind)
     if len(data.shape) == 1 and data.columns is None:
@@ -81,13 +83,13 @@ def _numbers_among(fitted: Labels, names: Labels) -> np.ndarray:
 def _read_wide(X: Any, name: str, kind: TableKind) -> Input:
     """A frame's first column names its rows if it holds names, as in a frame that has no index."""
     if not is_frame(X) or X.shape[1] < 2:
-        return read(X, name, graph=kind != "distances")
+        return read(X, name, graph="graph" in kind)
     first, rest = _split_first_column(X)
     has_names = first.dtype in (nw.String, nw.Categorical)
     if first.dtype.is_integer() and X.shape[1] == X.shape[0] + 1:  # numbers as names
         has_names = set(as_text(first.to_list())) == set(as_text(nw.from_native(rest).columns))
     data = replace(read(rest, name), index=first.to_list()) if has_names else read(X, name)
-    if data.sparse and kind == "distances":  # unlike a sparse matrix's, its zeros are zeros
+    if data.sparse and "graph" not in kind:  # unlike a sparse matrix's, its zeros are zeros
         return replace(data, values=data.values.toarray())
     return data
 
@@ -150,7 +152,7 @@ def _from_pairs(pairs: PairList, name: str, kind: TableKind) -> Input:
         i, j = np.r_[i, j[apart]], np.r_[j, i[apart]]
         distances = np.r_[distances, distances[apart]]
         values = _assembled(i, j, distances, (n, n), "distances" if is_complete else kind)
-    if isinstance(values, np.ndarray):
+    if isinstance(values, np.ndarray) and kind != "kernel":
         np.fill_diagonal(values, np.nan_to_num(values.diagonal()))
     return Input(values, name, columns=list(names), index=names)
 
@@ -158,7 +160,7 @@ def _from_pairs(pairs: PairList, name: str, kind: TableKind) -> Input:
 def _assembled(
     i: np.ndarray, j: np.ndarray, distances: np.ndarray, shape: tuple[int, int], kind: TableKind
 ) -> Any:
-    if kind != "distances":
+    if "graph" in kind:
         is_edge = distances != np.inf
         return from_edges(i[is_edge], j[is_edge], distances[is_edge], shape)
     values = _blank(shape, distances.dtype)
