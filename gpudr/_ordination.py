@@ -166,7 +166,8 @@ def fit_variables(
         require_if_large(8 * _COPIES * n * count, device, what, "Fit some of them at a time")
         values = numeric.values.toarray() if numeric.sparse else numeric.values
         points, values = (device.asarray(each, np.float64) for each in (data.values, values))
-        regression = Regression(points, values, list(factors.values()), device)
+        eps = float(np.finfo(data.dtype).eps)
+        regression = Regression(points, eps, values, list(factors.values()), device)
         observed = regression.r2(np.arange(n)[None])[0, :]
         p_values = regression.p_values(observed, permutations, rng)
         directions, r2, p_values = map(data.restore, (regression.directions(), observed, p_values))

@@ -145,6 +145,16 @@ def test_a_constant_variable_and_an_empty_axis(xp):
     assert xp.back(fit.p_values).tolist() == [1, 0.05]
 
 
+def test_a_short_axis_counts_unless_it_is_rounding(xp):
+    north = {"north": MAP.north}
+    fit = fit_variables(xp(MAP * [1e9, 1]), north)
+    assert_close(xp.back(fit.directions), [[0, 1]])
+    assert_close(xp.back(fit.r2), [1])
+    line = fit_variables(xp(np.outer(MAP.east, [0.6, 0.8]) + 10, np.float32), north)
+    assert_close(np.abs(xp.back(line.directions)), [[0.6, 0.8]], 1e-5)
+    assert_close(xp.back(line.r2), [MAP.east.corr(MAP.north) ** 2], 1e-4)
+
+
 def test_p_values_follow_the_seed_alone(xp):
     def p_values(Y, **options):
         return list(fit_variables(Y, META, permutations=99, **options).p_values)

@@ -5,34 +5,41 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpudr._algorithms.units import max_abs
+from gpudr._kernels.array_ops import decompose
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.inputs.metadata import Factor
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length
 
 _TIED_R2 = 1e-10  # a permutation that falls short by less fits as well as the data
-_EMPTY_AXIS = 1e-14  # a sum of squares below this share of the largest is rounding
+_EMPTY_AXIS = 1e-13  # an axis shorter than this share of the longest is the solver's rounding
 
 
 class Regression:
     """Least squares of each numeric variable on a map's axes, and of the map on each factor."""
 
-    def __init__(self, Y: Array, numeric: Array, factors: Sequence[Factor], device: Device) -> None:
+    def __init__(
+        self, Y: Array, eps: float, numeric: Array, factors: Sequence[Factor], device: Device
+    ) -> None:
+        """`eps` is the relative rounding of the map, within which it counts as flat."""
         xp = device.xp
         self.device = device
-        self.Y = Y - xp.mean(Y, axis=0)
-        self.Y /= max_abs(self.Y, device) or 1.0
+        Y = Y / (max_abs(Y, device) or 1.0)
+        U, lengths, axes = decompose("svd", Y - xp.mean(Y, axis=0), device, full_matrices=False)
+        rounding = eps * xp.linalg.vector_norm(xp.abs(Y) @ xp.abs(axes.T), axis=0)
+        is_real = lengths > rounding + _EMPTY_AXIS * lengths[0]
+        self.Y = U * lengths  # on its principal axes, where each is regressed on by itself
+        self.axes = axes
+        self.inverse = 1 / xp.where(is_real, lengths, np.inf) ** 2
+        self.total = float(xp.sum(lengths**2)) or 1.0
         self.Z = _unit_columns(numeric, device)
         self.groups = [Groups(factor, device) for factor in factors]
-        scatter = to_host(self.Y.T @ self.Y)
-        self.total = float(np.trace(scatter)) or 1.0
-        self.inverse = device.asarray(np.linalg.pinv(scatter, _EMPTY_AXIS, hermitian=True))
 
     def directions(self) -> Array:
         """Unit vectors along which each numeric variable rises fastest; zero if it is constant."""
         xp = self.device.xp
-        slopes = self.Z.T @ self.Y @ self.inverse
+        slopes = (self.Z.T @ self.Y * self.inverse) @ self.axes
         lengths = xp.linalg.vector_norm(slopes, axis=1, keepdims=True)
         return slopes / xp.where(lengths > 0, lengths, 1.0)
 
@@ -41,7 +48,7 @@ class Regression:
         xp = self.device.xp
         maps = xp.reshape(self.device.take(self.Y, orders.ravel()), (*orders.shape, -1))
         products = self.Z.T @ maps
-        parts = [xp.sum((products @ self.inverse) * products, axis=2)]
+        parts = [products**2 @ self.inverse]
         for groups in self.groups:
             between = xp.sum(groups.sums(maps) ** 2 / groups.sizes, axis=(1, 2))
             parts.append(between[:, None] / self.total)
