@@ -185,6 +185,7 @@ def test_host_input_goes_to_the_gpu_on_request(cupy):
         (lambda: fit_variables(MAP, META[1:]), ValueError, "no entry named 'site 0'"),
         (lambda: fit_variables(MAP, cloud(9)), ValueError, "each of 30 points"),
         (lambda: fit_variables(MAP, {"pH": [1, 2]}), ValueError, r"\['pH'\] must have"),
+        (lambda: fit_variables(MAP, META[["soil", "soil"]]), ValueError, "repeat the name 'soil'"),
         (lambda: fit_variables(MAP, META[[]]), ValueError, "no column"),
         (lambda: fit_variables(MAP, META, permutations=-1), ValueError, "permutations"),
         (lambda: fit_variables(MAP, META.shift()), ValueError, "NaN.*'site 0', column 'pH'"),

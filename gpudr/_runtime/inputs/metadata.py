@@ -133,11 +133,14 @@ def read_variables(
 ) -> tuple[Input, dict[str, Factor]]:
     """The numeric columns, which are finite, and the categorical ones, which are complete."""
     table = collected(table)
-    factors = {}
+    factors: dict[str, Factor] = {}
     if isinstance(table, Mapping) or is_frame(table) or len(np.shape(table)) == 1:
         columns = read_columns(table, n, names, owner)
         numeric = [column for column in columns if column.is_numeric]
-        factors = {each.title or "0": each.factor() for each in columns if not each.is_numeric}
+        for column in (each for each in columns if not each.is_numeric):
+            if column.title in factors:
+                raise ValueError(f"The columns of {owner} repeat the name {column.title!r}.")
+            factors[column.title or "0"] = column.factor()
         values = np.reshape([column.numbers(owner) for column in numeric], (len(numeric), n)).T
         data = Input(values, owner, columns=[each.title or "0" for each in numeric], index=names)
     else:
