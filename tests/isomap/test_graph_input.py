@@ -112,3 +112,13 @@ def test_a_dense_graph_keeps_to_the_memory_limit(directed, method):
         tracemalloc.stop()
     assert peak < 80e6
     assert_close(paths, D[0], 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "model", [Isomap(metric="precomputed", n_neighbors=None), gpudr.MDS(metric="shortest_path")]
+)
+def test_paths_beyond_the_dtype_are_refused(model, dtype):
+    graph = (lattice(8) * (np.finfo(dtype).max / 2)).astype(dtype)
+    with pytest.raises(ValueError, match=f"too long for {dtype}"):
+        model.fit(graph)

@@ -6,7 +6,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpudr._algorithms.graph.adjacency import as_matrix, undirected
-from gpudr._algorithms.graph.connect import DisconnectedError, components_of, connect
+from gpudr._algorithms.graph.connect import (
+    DisconnectedError,
+    components_of,
+    connect,
+    require_finite_paths,
+)
 from gpudr._algorithms.graph.shortcuts import Hops, prune, prune_entries
 from gpudr._algorithms.neighbors.base import NeighborSearch, edges_at_once, k_neighbors
 from gpudr._algorithms.neighbors.edges import concat_edges
@@ -64,7 +69,9 @@ def neighbor_graph(
             f"{split.format(before)} They were joined by a minimum spanning tree. "
             f"{remedy} to avoid this."
         )
-    return prune(graph, edges) if prune_shortcuts else (graph, None)
+    graph, hops = prune(graph, edges) if prune_shortcuts else (graph, None)
+    require_finite_paths(graph)
+    return graph, hops
 
 
 def entry_edges(

@@ -1,7 +1,7 @@
 """Joining a graph's connected components by their minimum spanning tree (Borůvka 1926)."""
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
 from gpudr._algorithms.graph.adjacency import as_matrix, undirected
 from gpudr._algorithms.neighbors.base import NeighborSearch
@@ -70,3 +70,16 @@ def _outgoing_edges(
 def components_of(graph: Graph) -> tuple[int, np.ndarray]:
     # The graph is symmetric, and strong components need no transpose.
     return connected_components(graph, connection="strong")
+
+
+def require_finite_paths(graph: Graph) -> None:
+    """Of a connected graph. Its longest path is sought from the vertex farthest from the first."""
+    largest = float(np.finfo(graph.dtype).max)
+    if float(graph.data.max()) * graph.shape[0] < largest:
+        return
+    far_end = dijkstra(graph, indices=0).argmax()
+    if dijkstra(graph, indices=far_end).max() > largest:
+        raise ValueError(
+            f"The graph has paths that are too long for {graph.dtype}. Rescale X or, if it holds "
+            "fill values, drop or impute those."
+        )

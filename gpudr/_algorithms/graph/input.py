@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudr._algorithms.graph.adjacency import read_edges, undirected
-from gpudr._algorithms.graph.connect import DisconnectedError, components_of
+from gpudr._algorithms.graph.connect import DisconnectedError, components_of, require_finite_paths
 from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
@@ -59,4 +59,5 @@ def read_distances_or_graph(
             f"{data.row(int(np.argmax(labels != labels[0])))}. Add edges between the components, "
             "or fit each by itself."
         )
+    require_finite_paths(graph)
     return GraphInput(data, None, n, X, graph=graph)
