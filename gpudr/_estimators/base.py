@@ -16,7 +16,7 @@ from gpudr._estimators.state import Model, Stored, from_pickle, to_pickle
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.inputs.input import Data, Input, naming_rows_of
-from gpudr._runtime.inputs.names import check_order
+from gpudr._runtime.inputs.names import as_text, check_order, positions_in
 from gpudr._runtime.inputs.read import read_points
 from gpudr._runtime.job import job
 
@@ -74,6 +74,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         )
         if problem:
             raise ValueError(problem)
+
+    def _in_order_of_components(self, scores: Input) -> Input:
+        """Columns with other names than those of `transform`, such as PC1, go by position."""
+        if scores.columns is None:
+            return scores
+        names = self.get_feature_names_out()
+        is_named = not set(names).isdisjoint(as_text(scores.columns))
+        order = positions_in(scores.columns, names, scores.name) if is_named else None
+        if order is None:
+            return scores
+        return replace(scores, values=scores.device.take(scores.values, order, axis=1))
 
     def _output(self, data: Input, Y: Array) -> Array:
         """The result of a transform, as `set_output` asks for it."""

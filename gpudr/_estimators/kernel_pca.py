@@ -274,6 +274,7 @@ class KernelPCA(Estimator[KernelModel]):
         Parameters
         ----------
         X : array of shape (n_queries, n_components)
+            Columns named kernelpca0, kernelpca1... are read by name.
 
         Returns
         -------
@@ -286,6 +287,7 @@ class KernelPCA(Estimator[KernelModel]):
         n, k = Y.shape
         if data.shape[1] != k:
             raise ValueError(f"X has {data.shape[1]} columns, but the model has {k} components.")
+        data = self._in_order_of_components(data)
         kernel = self._model.kernel
         coefficients = read(self.dual_coef_).values
         work = data.shape[0] * n * (k + coefficients.shape[1])

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Literal, Self, cast, get_args
@@ -19,7 +18,6 @@ from gpudr._runtime.dask.arrays import map_rows, reduce_rows
 from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.input import Data, Input
-from gpudr._runtime.inputs.names import as_text, positions_in
 from gpudr._runtime.inputs.read import read, read_points
 from gpudr._runtime.parameters import (
     RandomState,
@@ -372,17 +370,6 @@ class PCA(Estimator[PCAModel]):
                 **scale,
                 **names,
             )
-
-    def _in_order_of_components(self, scores: Input) -> Input:
-        """Columns with other names than those of `transform`, such as PC1, go by position."""
-        if scores.columns is None:
-            return scores
-        names = self.get_feature_names_out()
-        is_named = not set(names).isdisjoint(as_text(scores.columns))
-        order = positions_in(scores.columns, names, scores.name) if is_named else None
-        if order is None:
-            return scores
-        return replace(scores, values=scores.device.take(scores.values, order, axis=1))
 
     def _map(self) -> PCAMap:
         return PCAMap(

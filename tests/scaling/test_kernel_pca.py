@@ -148,6 +148,12 @@ def test_labels_are_kept_and_matched():
     pd.testing.assert_frame_equal(model.transform(K.iloc[:4, ::-1]), Y[:4])
 
 
+def test_the_inverse_reads_named_coordinates_by_name():
+    model = gpudr.KernelPCA(2, kernel="rbf", fit_inverse_transform=True)
+    Y = model.set_output(transform="pandas").fit_transform(cloud(20))
+    assert_close(model.inverse_transform(Y.iloc[:, ::-1]), model.inverse_transform(Y.to_numpy()))
+
+
 def test_a_labelled_kernel_is_not_read_as_distances():
     K = np.array([[5, 2, 1], [2, 4, 0], [1, 0, 2]])
     model = gpudr.KernelPCA(2, kernel="precomputed")
