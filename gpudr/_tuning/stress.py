@@ -40,7 +40,6 @@ LAST_BATCH = 0.25  # of the points
 SETTLING_STEPS = 3  # against all the points, after those
 BATCH_PULL = 1.0  # the shares of a batch of pairs of the usual weight, added up
 ANNEALING_ENTRIES = 1 << 16  # that the array form takes at a time
-USUAL_PASSES = 50  # of a descent
 
 # The annealed maps from which a descent follows.
 FINALISTS = 3  # and one fewer beyond FINISHED_POINTS

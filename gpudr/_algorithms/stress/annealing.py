@@ -84,8 +84,7 @@ class Sample:
             rounds = np.tile(np.arange(m), (-(-bounds[-1] // m), 1))
             pivots[at] = rng.permuted(rounds, axis=1).ravel()[-bounds[-1] :]
 
-        # Loading the compiled loop pays here from fewer points than it does in a descent.
-        pairs = max(self.dissimilarities.n**2, pivots.size * m / tuning.USUAL_PASSES)
+        pairs = self.dissimilarities.n**2
         tables = self.disparities, self.weights
 
         def run(maps: slice) -> None:
