@@ -164,6 +164,14 @@ def test_fitted_points_stay_in_place(xp, metric):
     assert_close(model.transform(X), xp.back(model.embedding_), 1e-3 if metric else 2e-2)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("weighting", ["sammon", "elastic"])
+def test_fitted_points_stay_in_place_if_most_are_duplicates(xp, weighting):
+    X = xp(np.r_[np.zeros((30, 5)), cloud(8)])
+    model = MDS(weighting=weighting, n_init=1).fit(X)
+    assert_close(xp.back(model.transform(X)), xp.back(model.embedding_), 2e-2)
+
+
 def test_new_points_with_unknown_distances(xp):
     X, new = cloud(30, 2), cloud(4, 2, seed=1)
     model, given = MDS(metric="precomputed").fit(xp(table(X))), cdist(new, X)

@@ -186,7 +186,11 @@ class _FittedMap:
         if self.farthest * eps > _BLURRED * self.size:
             reach = xp.maximum(gap + xp.take(self.radii, nearest)[:, None], self.size)
             is_sharp = device.asarray(self.radii * eps <= _BLURRED * reach, np.float64)
-            weights = is_sharp if weights is None else weights * is_sharp
+            if weights is None:
+                weights = is_sharp
+            else:  # if most points are duplicates, the sharp ones may all have no weight
+                sharp = weights * is_sharp
+                weights = xp.where(xp.any(sharp > 0, axis=1, keepdims=True), sharp, weights)
         if weights is not None:
             disparities = xp.where(weights > 0, disparities, 0.0)
         if self.farthest == 0:  # any direction will do
