@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist, pdist, squareform
+from sklearn.datasets import load_digits
 from sklearn.neighbors import kneighbors_graph
 from support import assert_close, cloud, table
 
@@ -81,6 +82,13 @@ def test_landmarks_cost_little_stress(options):
     Y = MDS(n_landmarks=150, n_init=1, **options).fit_transform(X)
     exact = MDS(n_init=1, normalized_stress=True, **options).fit(X).stress_
     assert metrics.stress(X, Y, normalized=True, **options) < 1.1 * exact
+
+
+def test_transform_repeats_a_fit_with_landmarks():
+    """Many of these points have several minima."""
+    X = load_digits().data[:400]
+    model = MDS(n_landmarks=10).fit(X)
+    assert_close(model.transform(X), model.embedding_, 1e-2)
 
 
 def test_landmarks_take_linear_memory_and_no_weights():

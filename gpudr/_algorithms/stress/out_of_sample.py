@@ -20,7 +20,7 @@ from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import even_length, stack_blocks
-from gpudr._runtime.devices.device import Array, Device, dtype_of, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, dtype_of, to_host
 from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import block_length
 from gpudr._runtime.parameters import generator
@@ -62,6 +62,20 @@ class StressModel:
             return self.points, self.embedding
         return self.points and self.points.take(self.landmarks), self.embedding[self.landmarks]
 
+    @cached_property
+    def _aside(self) -> np.ndarray:
+        """A direction that favors no axis.
+
+        That of landmarks turns with them, since the fit turns its map after placing the rest.
+        """
+        places = self._anchors[1]
+        n, k = places.shape
+        direction = generator(None).standard_normal((k,))
+        if self.landmarks is not None:
+            U, _, Vt = np.linalg.svd(places - center_of(places, HOST), full_matrices=False)
+            direction = generator(None).standard_normal((n,)) @ U @ Vt
+        return unit_columns(direction)
+
     def _sample_size(self, n: int) -> int | None:
         """Of `n` anchors, so many are enough to look for a new point's minima."""
         if n >= tuning.LARGE_MAP:
@@ -80,13 +94,16 @@ class StressModel:
         if self.graph is not None:
 
             def vertices(paths: Array, embedding: Array) -> Array:
-                return self._embed(paths, _FittedMap(embedding, unit, None, device), device)
+                whole_map = _FittedMap(embedding, unit, None, self._aside, device)
+                return self._embed(paths, whole_map, device)
 
             geodesics = Geodesics(self.graph, "auto", data.shape[0], device)
             edges = _edges_of(data, self.graph.dtype)
             return geodesics.map_new_points(edges, vertices, device.asarray(self.embedding))
         cross = cross_distances(data.values, points, self.dtype, device)
-        fitted_map = _FittedMap(device.asarray(places), unit, self._sample_size(n), device)
+        fitted_map = _FittedMap(
+            device.asarray(places), unit, self._sample_size(n), self._aside, device
+        )
 
         def block(rows: slice) -> Array:
             distances = cross.rows(rows)
@@ -151,13 +168,17 @@ class _Minima(NamedTuple):
 
 class _FittedMap:
     def __init__(
-        self, embedding: Array, unit: float, n_sampled: int | None, device: Device
+        self,
+        embedding: Array,
+        unit: float,
+        n_sampled: int | None,
+        aside: np.ndarray,
+        device: Device,
     ) -> None:
         xp = device.xp
         self.unit = unit
         self.center = center_of(embedding, device)
         Y = in_units(embedding - self.center, unit)
-        n, k = Y.shape
         self.device = device
         self.Y = Y
         self.by_axis = c_contiguous(Y.T, device)
@@ -166,10 +187,10 @@ class _FittedMap:
         usual = float(np.median(to_host(self.radii)))
         has_far_points = self.farthest > FAR * usual > 0
         self.size = usual if has_far_points else float(xp.sqrt(xp.mean(Y * Y)))
-        self.aside = device.asarray(_ASIDE * unit_columns(generator(None).standard_normal(k)))
+        self.aside = device.asarray(_ASIDE * aside)
         self.sample = None
         if n_sampled:
-            self.sample = np.sort(generator(None).choice(n, n_sampled, replace=False))
+            self.sample = np.sort(generator(None).choice(Y.shape[0], n_sampled, replace=False))
 
     def place(self, disparities: Array, weights: Array | None, eps: float) -> Array:
         """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
