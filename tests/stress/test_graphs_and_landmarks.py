@@ -63,6 +63,11 @@ def test_what_is_no_connected_graph_is_refused():
         MDS(**LAYOUT).fit(cloud())
 
 
+def test_a_parameter_of_the_paths_is_not_ignored():
+    with pytest.raises(ValueError, match=r"no parameters.*weight"):
+        MDS(metric_params={"weight": "length"}, **LAYOUT).fit(neighbors())
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
 def test_landmarks_recover_a_plane(xp, metric):
     X, new = cloud(80, 2), cloud(3, 2, seed=1)

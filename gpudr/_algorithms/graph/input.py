@@ -42,6 +42,8 @@ def read_distances_or_graph(
     """As `read_distance_input`, with the metric "shortest_path" too."""
     if not is_shortest_path(metric):
         return read_distance_input(X, metric, params)
+    if params:
+        raise ValueError(f"The shortest_path metric has no parameters; got {params!r}.")
     data = read_table(X, kind="directed graph")
     n = data.shape[0] if data.shape else 0
     if data.shape != (n, n) or n < 2:
