@@ -126,6 +126,11 @@ def check_strip(device, dtype, n, rows):
     expected = np.maximum(D, D.T)[rows][in_strip].max(), np.abs(D - D.T)[rows][in_strip].max()
     np.fill_diagonal(D, np.nan)
     assert symmetry.quick_strip(device.asarray(D), rows, device) == expected
+    for entry in (rows.stop - 1, 0), (0, rows.stop - 1):
+        for value in -1, -0.0, np.inf, np.nan, -np.nan:
+            wrong = D.copy()
+            wrong[entry] = value
+            assert symmetry.quick_strip(device.asarray(wrong), rows, device) is None
 
 
 def check_stress(device, dtype, k, n, rows, weighted, whole_rows=False):

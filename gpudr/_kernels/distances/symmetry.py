@@ -86,7 +86,7 @@ def _strip_cpu(
 def _strip_on_gpu(table: Array, rows: slice, device: Device) -> np.ndarray:
     unsigned = f"u{table.itemsize}"
     n_blocks = math.ceil((rows.stop - rows.start) / WARP) * math.ceil(rows.stop / _BLOCK_COLUMNS)
-    found = device.zeros((2, n_blocks, _THREADS), table.dtype)
+    found = device.zeros((3, n_blocks, _THREADS), table.dtype)
     _strip_gpu.specialized(Real=table.dtype.type)(
         n_blocks,
         _THREADS,
@@ -96,13 +96,15 @@ def _strip_on_gpu(table: Array, rows: slice, device: Device) -> np.ndarray:
         np.int32(rows.stop),
         found[0].view(unsigned),
         found[1],
+        found[2].view(unsigned),
     )
-    return to_host(found.view(unsigned).max(axis=1)).max(axis=1).view(table.dtype)
+    top, gap, sign = to_host(found.view(unsigned).max(axis=1)).max(axis=1).view(table.dtype)
+    return np.array([np.copysign(top, sign), gap])
 
 
 @gpu_kernel
 def _strip_gpu(
-    table: Array, bits: Array, start: Array, stop: Array, tops: Array, gaps: Array
+    table: Array, bits: Array, start: Array, stop: Array, tops: Array, gaps: Array, signs: Array
 ) -> None:
     # The mirror image of a tile turns in shared memory, so that both are read along rows.
     mirror = cuda.shared_memory(Real, WARP * (WARP + 1))
@@ -113,6 +115,8 @@ def _strip_gpu(
     first_row = start + block % n_bands * WARP
     first_column = block // n_bands * _BLOCK_COLUMNS
     top = tops[block, thread]
+    # cupyx.jit compares 64-bit unsigned integers as signed ones, so a maximum misses the sign bit.
+    sign = signs[block, thread]
     gap = Real(0)
     for left in range(first_column, minimum(first_column + _BLOCK_COLUMNS, first_row + WARP), WARP):
         for line in range(thread // WARP, WARP, _THREADS // WARP):
@@ -121,6 +125,7 @@ def _strip_gpu(
             if j < i and i < stop:
                 mirror[member * (WARP + 1) + line] = table[j, i]
                 top = maximum(top, bits[j, i])
+                sign = sign | bits[j, i]
         cuda.syncthreads()
         for line in range(thread // WARP, WARP, _THREADS // WARP):
             i = first_row + line
@@ -128,6 +133,8 @@ def _strip_gpu(
             if j < i and i < stop:
                 gap = maximum(gap, fabs(table[i, j] - mirror[line * (WARP + 1) + member]))
                 top = maximum(top, bits[i, j])
+                sign = sign | bits[i, j]
         cuda.syncthreads()
     tops[block, thread] = top
     gaps[block, thread] = gap
+    signs[block, thread] = sign
