@@ -116,6 +116,7 @@ class NewPoints:
 def _newton_step(gradient: Array, hessian: Array, least_curvature: Array, device: Device) -> Array:
     """Downhill even where the Hessian is indefinite, since its eigenvalues lose their signs."""
     xp = device.xp
-    values, vectors = xp.linalg.eigh(hessian)
+    # A point that has overflowed is refused by name afterwards, but cuSOLVER would fail on it here.
+    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(hessian), hessian, 0.0))
     values = xp.maximum(xp.abs(values), least_curvature[:, None])
     return (vectors @ ((vectors.mT @ gradient[:, :, None]) / values[:, :, None]))[:, :, 0]
