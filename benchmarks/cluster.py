@@ -16,10 +16,10 @@ def loopback_bytes():
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def measured(fold):
-    def wrapper(self, step, shape, *args):
+def measured(reduce):
+    def wrapper(self, step, vectors, shape, *args):
         before, start = loopback_bytes(), time.perf_counter()
-        result = fold(self, step, shape, *args)
+        result = reduce(self, step, vectors, shape, *args)
         passes.append((shape[1], time.perf_counter() - start, loopback_bytes() - before))
         return result
 
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     args = arguments(__doc__, ("--n", {"type": int, "default": 50_000}))
     print(versions())
     X, model = roll(args.n), gpudr.Isomap(n_neighbors=10)
-    spread.Spread.fold = measured(spread.Spread.fold)
+    spread.Spread.reduce = measured(spread.Spread.reduce)
     header("set-up", "time", "difference", "passes: vectors, time, bytes between all processes")
     elapsed, expected = timed(lambda: model.fit_transform(X), 12)
     row("one process, two threads", seconds(elapsed), "", "")
