@@ -126,3 +126,16 @@ def test_the_variable_that_turns_the_compiler_off():
     out, _ = run_python(code, NUMBA_DISABLE_JIT="1")
     X = make_swiss_roll(800, random_state=0)[0]
     assert_close(np.array(out.split(), float), gpudr.Isomap(n_neighbors=10).fit_transform(X)[0])
+
+
+def test_a_new_process_runs_stored_kernels_without_preparing_to_compile(tmp_path):
+    code = """
+        import sys
+        import numpy as np
+        import gpudr
+        X = np.random.default_rng(0).random((800, 3))
+        print(gpudr.kneighbors_graph(X, 5).sum(), "numba.np.linalg" in sys.modules)
+        """
+    first, second = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path))[0].split() for _ in range(2))
+    assert first == [second[0], "True"]
+    assert second[1] == "False"

@@ -12,6 +12,7 @@ from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
 from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 
 
 def cached(function: FunctionType, jit: Callable[[FunctionType], Dispatcher]) -> Dispatcher:
@@ -38,8 +39,11 @@ class _ExpendableCache(FunctionCache):
         self.files = f"*.{function.__qualname__}-*.nb[ic]"
 
     def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+        # Numba's own first registers all that it can compile, which takes a third of a second.
+        # Compiled code needs only the allocator, and a compilation registers the rest itself.
+        rtsys.initialize(context)
         with self._discarded_on_failure():
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: object, result: CompileResult) -> None:
