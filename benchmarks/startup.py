@@ -1,5 +1,6 @@
 """A fresh process beside scikit-learn's, and the time that the first fit ever spends compiling."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -9,6 +10,8 @@ import time
 
 from common import header, row, seconds, versions
 
+import gpudr
+
 SMALL = """
 from sklearn.datasets import make_s_curve
 from {} import Isomap
@@ -17,6 +20,7 @@ Isomap(n_neighbors=10).fit_transform(make_s_curve(500, noise=0.1, random_state=4
 FIRST = """
 import time, numpy as np, gpudr
 from sklearn.datasets import make_swiss_roll
+gpudr.set_config(backend="numpy")  # "auto" would also import CuPy, if it is installed
 roll, cloud = make_swiss_roll(5000, random_state=0)[0], np.random.default_rng(0).random((5000, 50))
 def once():
     start = time.perf_counter()
@@ -42,6 +46,7 @@ def run(code, **environment):
 
 if __name__ == "__main__":
     print(versions())
+    compileall.compile_dir(gpudr.__path__[0], quiet=1)  # as pip has done for the peer
     runs = [[run(SMALL.format(m))[0] for m in ("gpudr", "sklearn.manifold")] for _ in range(9)]
     ours, theirs = map(statistics.median, zip(*runs, strict=True))
     print(f"import, fit the S-curve, exit: {seconds(ours)}, scikit-learn {seconds(theirs)}")
