@@ -1,272 +1,338 @@
 """Every feature through every interface, on data that nothing was tuned on, beside the best peer.
 
-Prints one row for each job and size. With --table, prints the table of results/sweep.md.
-With --kind, every dense input is float32, a pandas frame or a PyTorch tensor.
-A job is a name and a function that prepares the calls: ours, scikit-learn's and SciPy's.
+Prints a row for each job and size as it goes, and with --table also that of results/sweep.md.
+--once only makes each of our calls, which fills the kernel cache. To try them on the emulated GPU:
+
+    tests/emulator/run python benchmarks/sweep.py --once --sizes 60 --backend cupy
+
+A job is a name and a function that prepares the calls: ours, and then any peers'.
 """
+
+# ruff: noqa: B023  (each job is prepared before its loop moves on)
 
 import collections
 import math
+import pickle
+import statistics
+import sys
 import time
-from functools import partial
+import traceback
+from functools import cache, partial
 
+import matplotlib
+import networkx as nx
 import numpy as np
 import pandas as pd
-from common import arguments, header, peak, row, seconds, timed, versions
+import sweep_data
+from common import arguments, header, peak, row, seconds, versions
+from matplotlib import pyplot
+from scipy import spatial
 from scipy.sparse import csgraph
-from scipy.spatial.distance import cdist, squareform
-from sklearn import datasets, decomposition, manifold
+from sklearn import decomposition, manifold, neighbors
 from sklearn import metrics as their_metrics
-from sklearn.neighbors import kneighbors_graph
-from sweep_data import clusters, counts, digits, duplicates, hubs, square, torus
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sweep_data import KINDS, TABLES, named
 
 import gpudr
+from gpudr import metrics, plot
 
-METRICS = "euclidean sqeuclidean manhattan chebyshev minkowski cosine correlation braycurtis"
+METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation braycurtis"
 METRICS = [*METRICS.split(), "jaccard", "hamming", "canberra"]
-USUAL = {"PCA": {"n_components": 2}, "ClassicalMDS": {}, "MDS": {}, "Isomap": {"n_neighbors": 10}}
-LARGE = 5000  # from here on, the peers of quadratic methods take minutes and gigabytes
+# Each estimator's usual options, and the number of points up to which its peer takes seconds.
+USUAL = {
+    "PCA": ({"n_components": 2}, math.inf),
+    "KernelPCA": ({"n_components": 2, "kernel": "rbf", "gamma": 1e-3}, 2000),
+    "ClassicalMDS": ({}, 2000),
+    "MDS": ({}, 500),
+    "Isomap": ({"n_neighbors": 10}, 2000),
+}
+LARGE = 5000  # from here on, jobs that need several n x n arrays are left out
+ROWS = 2000  # at most, in a result that has a column for each point
 
 
-def as_torch(X):
-    import torch
-
-    return torch.from_numpy(X)
-
-
-KINDS = {"float32": lambda X: X.astype(np.float32), "pandas": pd.DataFrame, "torch": as_torch}
-everywhere = None  # the kind that --kind gives to every dense input
-
-
-def pair(name, **options):
-    """Our estimator and scikit-learn's, with its best settings."""
-    options = USUAL[name] | options
-    theirs = getattr(decomposition if name == "PCA" else manifold, name)(**options)
-    if "n_jobs" in theirs.get_params():
-        theirs.set_params(n_jobs=-1)
-    return getattr(gpudr, name)(**options), theirs
+def models(name, n, **options):
+    """Our estimator and, if it is quick enough, scikit-learn's with its best settings."""
+    usual, most = USUAL[name]
+    ours = getattr(gpudr, name)(**usual | options)
+    if n > most:
+        return [ours]
+    theirs = getattr(decomposition if "PCA" in name else manifold, name)(**usual | options)
+    return [ours, theirs.set_params(**dict.fromkeys({"n_jobs"} & set(theirs.get_params()), -1))]
 
 
-def made(X):
-    """Large inputs are given as functions, so that only one exists at a time."""
-    X = X() if callable(X) else X
-    is_table = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == np.float64
-    return KINDS[everywhere](X) if everywhere and is_table else X
+def fit(name, X, **options):
+    return calls([model.fit_transform for model in models(name, X.shape[0], **options)], X)
 
 
-def fitting(name, X, method="fit_transform", peer=True, **options):
-    X = made(X)
-    peer = peer and (name == "PCA" or X.shape[0] < LARGE)
-    return [partial(getattr(model, method), X) for model in pair(name, **options)[: 1 + peer]]
-
-
-def using(name, X, method, *rows, **options):
-    models = [model for model in pair(name, **options) if hasattr(model, method)]
-    models = models if name == "PCA" or X.shape[0] < LARGE else models[:1]
-    return [partial(getattr(model.fit(made(X)), method), *map(made, rows)) for model in models]
-
-
-def alone(model, X, **fit):
-    return [partial(model.fit, made(X), **{name: made(value) for name, value in fit.items()})]
+def alone(name, X, weights=None, **options):
+    """A fit that scikit-learn does not have."""
+    model = getattr(gpudr, name)(**USUAL[name][0] | options)
+    return [partial(model.fit_transform, X, **({} if weights is None else {"weights": weights}))]
 
 
 def calls(functions, *args, **options):
-    return [partial(function, *map(made, args), **options) for function in functions]
+    return [partial(function, *args, **options) for function in functions]
 
 
-def estimators(data, new):
-    X = data["digits"]
+def methods(fitted, method, *args):
+    return calls([getattr(model, method) for model in fitted if hasattr(model, method)], *args)
+
+
+def interfaces(data, new):
+    X, n = data["digits"], len(data["digits"])
     for name in USUAL:
-        for label, given in data.items():
-            has_peer = label != "counts" or "MDS" not in name
-            yield f"{name}, {label}", partial(fitting, name, given, peer=has_peer)
-        for kind, make in KINDS.items():
-            yield f"{name}, digits, {kind}", partial(fitting, name, partial(make, X))
-        yield f"{name}.fit", partial(fitting, name, X, "fit")
-        yield f"{name}, 20 components", partial(fitting, name, X, n_components=20)
-        yield f"{name}.transform, one row", partial(using, name, X, "transform", new[:1])
-        yield f"{name}.transform, many rows", partial(using, name, X, "transform", new)
+        for label in ("clusters", "torus", "duplicates", "digits", "counts"):
+            run = alone if label == "counts" and "MDS" in name else fit
+            yield f"{name}, {label}", lambda: run(name, data[label])
+        for kind, make in KINDS.items():  # the row above has the peer
+            yield f"{name}, digits, {kind}", lambda: alone(name, make(X))
+        yield f"{name}, 20 components", lambda: fit(name, X, n_components=20)
+        piped = lambda: [make_pipeline(StandardScaler(), m) for m in models(name, n)]  # noqa: E731
+        yield f"{name}, in a Pipeline", lambda: methods(piped(), "fit_transform", X)
+        fitted = cache(lambda: [m.fit(X) for m in models(name, n) if hasattr(m, "transform")])
+        yield f"{name}.transform, one row", lambda: methods(fitted(), "transform", new[:1])
+        yield f"{name}.transform, many rows", lambda: methods(fitted(), "transform", new)
+        yield f"{name}, pickled and read", lambda: [partial(round_trip, m) for m in fitted()]
 
 
-def pca(data, rng):
-    X, words, many = data["digits"], data["counts"], {"n_components": 20}
-    yield "PCA, all components", partial(fitting, "PCA", X, n_components=None)
-    yield "PCA, counts, 20 components", partial(fitting, "PCA", words, **many)
-    yield "PCA, square", partial(fitting, "PCA", partial(square, len(X), rng))
-    yield "PCA.transform, counts", partial(using, "PCA", words, "transform", words)
-    scores = X[:, :20].copy()
-    yield "PCA.inverse_transform", partial(using, "PCA", X, "inverse_transform", scores, **many)
-    yield "PCA.score", partial(using, "PCA", X, "score", X, **many)
+def round_trip(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+def pca(data):
+    X, words = data["tall"], data["counts"]
+    for label in ("tall", "square"):
+        yield f"PCA, {label}", lambda: fit("PCA", data[label])
+    yield "PCA, wide", lambda: fit("PCA", np.ascontiguousarray(data["square"][:, :200].T))
+    for kind, make in KINDS.items():
+        yield f"PCA, tall, {kind}", lambda: fit("PCA", make(X))
+    yield "PCA, tall, all components", lambda: fit("PCA", X, n_components=None)
+    yield "PCA, tall, 90% of the variance", lambda: fit("PCA", X, n_components=0.9)
+    yield "PCA, counts, 20 components", lambda: fit("PCA", words, n_components=20)
+    for label, scaler in (("tall", StandardScaler()), ("counts", StandardScaler(with_mean=False))):
+        theirs = partial(make_pipeline(scaler, decomposition.PCA(2)).fit_transform, data[label])
+        yield f"PCA, {label}, scale", lambda: [*alone("PCA", data[label], scale=True), theirs]
+
+    def using(method, X, *rows):
+        return methods([m.fit(X) for m in models("PCA", 0, n_components=20)], method, *rows)
+
+    yield "PCA.transform, counts", lambda: using("transform", words, words)
+    yield "PCA.transform, tall", lambda: using("transform", X, X)
+    yield "PCA.inverse_transform, tall", lambda: using("inverse_transform", X, X[:, :20].copy())
+    yield "PCA.score, tall", lambda: using("score", X, X)
     classes = gpudr.PCA, decomposition.IncrementalPCA
     twice = [lambda X, cls=cls: cls(5).partial_fit(X).partial_fit(X) for cls in classes]
-    yield "PCA.partial_fit", partial(calls, twice, X)
+    yield "PCA.partial_fit", lambda: calls(twice, data["digits"])
+
+
+def kernel_pca(data):
+    X, n = data["digits"], len(data["digits"])
+    for kernel in ("linear", "cosine", "poly", "laplacian"):
+        yield f"KernelPCA, {kernel}", lambda: fit("KernelPCA", X, kernel=kernel)
+    table = partial(their_metrics.pairwise.rbf_kernel, X, gamma=1e-3)
+    yield "KernelPCA, precomputed", lambda: fit("KernelPCA", table(), kernel="precomputed")
+    if n < LARGE:
+        yield "KernelPCA, chi2", lambda: fit("KernelPCA", data["species"], kernel="chi2")
+        yield "KernelPCA, all components", lambda: fit("KernelPCA", X, n_components=None)
+        yield "KernelPCA, with the inverse", lambda: fit("KernelPCA", X, fit_inverse_transform=True)
 
 
 def isomap(data):
     T, n = data["torus"], len(data["torus"])
-    fit = partial(fitting, "Isomap")
     for k in (5, 50):
-        for label in ("torus", "digits"):
-            yield f"Isomap, {label}, {k} neighbours", partial(fit, data[label], n_neighbors=k)
-    yield "Isomap, clusters, 20 components", partial(fit, data["clusters"], n_components=20)
-    yield "Isomap, counts, manhattan", partial(fit, data["counts"], metric="manhattan")
-    yield "Isomap, radius", partial(fit, T, n_neighbors=None, radius=math.sqrt(600 / n))
-    for method in ("D", "FW") if n < LARGE else ("D",):
-        yield f"Isomap, path_method={method}", partial(fit, T, path_method=method)
-    relaxing = gpudr.Isomap(n_neighbors=10, path_method="relax")
-    yield "Isomap, path_method=relax", partial(alone, relaxing, T)
-    yield "Isomap, 64 landmarks", partial(alone, gpudr.Isomap(n_neighbors=10, n_landmarks=64), T)
-    yield "Isomap.reconstruction_error", partial(using, "Isomap", T, "reconstruction_error")
+        yield f"Isomap, torus, {k} neighbours", lambda: fit("Isomap", T, n_neighbors=k)
+    yield (
+        "Isomap, clusters, 20 components",
+        lambda: fit("Isomap", data["clusters"], n_components=20),
+    )
+    yield "Isomap, counts, manhattan", lambda: fit("Isomap", data["counts"], metric="manhattan")
+    yield "Isomap, radius", lambda: fit("Isomap", T, n_neighbors=None, radius=math.sqrt(600 / n))
+    for method in ("D", "FW", "relax") if n < LARGE else ("relax",):
+        yield f"Isomap, path_method={method}", lambda: alone("Isomap", T, path_method=method)
+    for label in ("torus", "digits"):
+        yield f"Isomap, {label}, pruned", lambda: alone("Isomap", data[label], prune_shortcuts=True)
+    stored = {"metric": "precomputed", "n_neighbors": None}
+    yield "Isomap, graph", lambda: alone("Isomap", data["mesh"], **stored)
+    fitted = cache(lambda: [model.fit(T) for model in models("Isomap", n)])
+    for method in ("reconstruction_error", "residual_variance"):
+        yield f"Isomap.{method}", lambda: methods(fitted(), method)
 
 
 def scaling(data):
     X, n = data["digits"], len(data["digits"])
     table = partial(gpudr.pairwise_distances, X, metric="manhattan")
-
-    def condensed():
-        return squareform(table(), checks=False)
-
-    def incomplete():
-        D = table()
-        D[(np.arange(n)[:, None] * np.arange(n)) % 7 == 1] = np.nan
-        return D
-
+    given = {"metric": "precomputed"}
     for name in ("Isomap", "ClassicalMDS", "MDS"):
-        for metric, given in (("manhattan", X), ("cosine", X), ("precomputed", table)):
-            yield f"{name}, {metric}", partial(fitting, name, given, metric=metric)
-    classical = partial(gpudr.ClassicalMDS, metric="manhattan")
-    yield "ClassicalMDS, condensed", partial(alone, classical(metric="precomputed"), condensed)
-    yield "ClassicalMDS, 64 landmarks", partial(alone, classical(n_landmarks=64), X)
-    for correction in ("lingoes", "cailliez"):
-        yield f"ClassicalMDS, {correction}", partial(alone, classical(correction=correction), X)
-    yield "MDS, missing pairs", partial(alone, gpudr.MDS(metric="precomputed"), incomplete)
-    yield "MDS, weights", partial(alone, gpudr.MDS(), X, weights=table)
-    yield "MDS, Sammon", partial(alone, gpudr.MDS(weighting="sammon"), X)
+        for metric in ("manhattan", "cosine"):
+            yield f"{name}, {metric}", lambda: fit(name, X, metric=metric)
+        yield f"{name}, table", lambda: fit(name, table(), **given)
+        yield f"{name}, 50 landmarks", lambda: alone(name, X, metric="manhattan", n_landmarks=50)
+    for form, make in TABLES.items():
+        if n < LARGE or "pairs" not in form:
+            yield (
+                f"ClassicalMDS, table, {form}",
+                lambda: alone("ClassicalMDS", make(table()), **given),
+            )
+    for metric, params in (
+        ("braycurtis", {}),
+        ("hellinger", {}),
+        ("aitchison", {"pseudocount": 1}),
+    ):
+        options = {"metric": metric, "metric_params": params}
+        yield f"ClassicalMDS, {metric}", lambda: alone("ClassicalMDS", data["species"], **options)
+    variants = [("ClassicalMDS", {"n_components": None}), ("MDS", {"n_init": 1})]
+    variants += [("MDS", {"weighting": "sammon"}), ("MDS", {"transformation": "interval"})]
     if n < LARGE:
+        variants += [("MDS", {"transformation": "spline"})]
+        for change in {"correction": "lingoes"}, {"correction": "cailliez"}, {"n_components": None}:
+            variants += [("ClassicalMDS", {"metric": "manhattan", **change})]
+    for name, options in variants:
+        label = ", ".join(f"{key}={value}" for key, value in options.items())
+        yield f"{name}, {label}", lambda: alone(name, X, **options)
+    layout = {"metric": "shortest_path", "weighting": "elastic"}
+    yield "MDS, layout of a mesh", lambda: alone("MDS", data["mesh"], **layout)
+    if n < LARGE:
+        yield (
+            "MDS, layout of hubs, networkx",
+            lambda: alone("MDS", nx.Graph(data["hubs"]), **layout),
+        )
+        yield "MDS, missing pairs", lambda: alone("MDS", sweep_data.incomplete(table()), **given)
+        yield "MDS, weights", lambda: alone("MDS", X, weights=table())
         for label in ("clusters", "duplicates"):
-            options = {"peer": n < 1000, "metric_mds": False}
-            yield f"MDS, non-metric, {label}", partial(fitting, "MDS", data[label], **options)
-        yield "smacof", partial(calls, (gpudr.smacof, manifold.smacof), table, random_state=0)
+            yield f"MDS, non-metric, {label}", lambda: fit("MDS", data[label], metric_mds=False)
+        both = (gpudr.smacof, manifold.smacof)[: 1 + (n <= USUAL["MDS"][1])]
+        yield "smacof", lambda: calls(both, table(), random_state=0)
 
 
-def functions(data, rng):
+def distances(data):
     X, n = data["digits"], len(data["digits"])
-    both = gpudr.pairwise_distances, their_metrics.pairwise_distances
+    three = gpudr.pairwise_distances, their_metrics.pairwise_distances, spatial.distance.cdist
 
-    def distances(A, metric, in_scipy=False):
-        A, params = made(A), {"p": 3} if metric == "minkowski" else {}
-        name = "cityblock" if metric == "manhattan" else metric
-        # At most 2,000 rows, so that the result stays small.
-        return calls((*both, cdist)[: 2 + in_scipy], A[:2000], A, name, **params)
+    def between(A, metric, peers):
+        params = {"p": 3} if metric == "minkowski" else {}
+        peers = 0 if n > LARGE and metric in ("minkowski", "jaccard", "canberra") else peers
+        return calls(three[: 1 + peers], A[:ROWS], A, metric, **params)
 
     for metric in METRICS:
         A = X > 8 if metric == "jaccard" else X
-        yield f"pairwise_distances, {metric}", partial(distances, A, metric, in_scipy=True)
+        yield f"pairwise_distances, {metric}", lambda: between(A, metric, 1 + (n < LARGE))
     for kind, make in KINDS.items():
-        yield f"pairwise_distances, {kind}", partial(distances, partial(make, X), "euclidean")
+        yield f"pairwise_distances, {kind}", lambda: between(make(X), "euclidean", 1)
     for metric in ("cosine", "manhattan"):
-        yield f"pairwise_distances, counts, {metric}", partial(distances, data["counts"], metric)
+        yield f"pairwise_distances, counts, {metric}", lambda: between(data["counts"], metric, 1)
+    yield "pairwise_distances, haversine", lambda: between(data["torus"][:, 1:] / 3, "haversine", 1)
 
-    def paths(graph, directed):
-        options = {"directed": directed, "indices": np.arange(min(n, 2000))}
-        ours, theirs = calls((gpudr.shortest_path, csgraph.shortest_path), graph, **options)
-        return ours, None, theirs
+    both = gpudr.kneighbors_graph, partial(neighbors.kneighbors_graph, mode="distance", n_jobs=-1)
+    for label in ("clusters", "torus", "duplicates", "digits", "counts"):
+        yield f"kneighbors_graph, {label}", lambda: calls(both, data[label], 10)
+    for metric in ("cosine", "manhattan"):
+        yield f"kneighbors_graph, {metric}", lambda: calls(both, X, 10, metric=metric)
 
-    graphs = {"hubs": hubs(n, rng), "torus": kneighbors_graph(data["torus"], 8, mode="distance")}
-    for label, graph in graphs.items():
-        yield f"shortest_path, {label}", partial(paths, graph, False)
-        yield f"shortest_path, {label}, directed", partial(paths, graph, True)
+    paths = gpudr.shortest_path, csgraph.shortest_path
+    for label in ("hubs", "mesh"):
+        for way in ("undirected", "directed"):
+            options = {"directed": way == "directed", "indices": np.arange(min(n, ROWS // 4))}
+            yield f"shortest_path, {label}, {way}", lambda: calls(paths, data[label], **options)
 
-    Y = gpudr.PCA(2).fit_transform(X)
-    trust = (gpudr.metrics.trustworthiness, manifold.trustworthiness)[: 1 + (n < LARGE)]
-    yield "trustworthiness", partial(calls, trust, X, Y)
+
+def around_a_map(data):
+    X, n = named(data["digits"]), len(data["digits"])
+    model = gpudr.PCA(2).set_output(transform="pandas").fit(X)
+    Y = model.transform(X)
+    groups = pd.Series(np.arange(n) % 10, Y.index, "category")[::-1]
+    trust = (metrics.trustworthiness, manifold.trustworthiness)[: 1 + (n < LARGE)]
+    yield "trustworthiness", lambda: calls(trust, X, Y)
     for measure in ("continuity", "stress", "residual_variance"):
-        yield measure, partial(calls, [getattr(gpudr.metrics, measure)], X, Y)
-    yield from plots(X, Y)
+        yield measure, lambda: calls([getattr(metrics, measure)], X, Y)
+    if n < LARGE:
+        yield "stress, non-metric", lambda: calls([metrics.stress], X, Y, metric_mds=False)
+    tall = data["tall"][:, :3].copy(), data["tall"][:, 3:6].copy()
+    yield "procrustes, tall", lambda: calls((gpudr.procrustes, spatial.procrustes), *tall)
+    yield "procrustes, by name", lambda: calls([gpudr.procrustes], Y, Y[::-1])
+    variables = X.iloc[:, 18:23].assign(group=groups)
+    yield "fit_variables", lambda: calls([gpudr.fit_variables], Y, variables, permutations=999)
 
-
-def plots(X, Y):
-    import matplotlib
-
-    matplotlib.use("Agg")
-    from matplotlib import pyplot
-
-    def drawn(draw):
+    def drawn(function, *args, **options):
         def call():
-            draw()
+            function(*args, **options)
             pyplot.gcf().canvas.draw()
             pyplot.close("all")
 
         return lambda: [call]
 
-    pca = gpudr.PCA().fit(X)
-    yield "plot.embedding", drawn(lambda: gpudr.plot.embedding(Y, np.arange(len(Y)) % 10))
-    yield "plot.compare", drawn(lambda: gpudr.plot.compare(X, {"PCA": Y}))
-    yield "plot.scree", drawn(lambda: gpudr.plot.scree(pca))
-    yield "plot.shepard", drawn(lambda: gpudr.plot.shepard(X, Y))
+    yield "plot.embedding", drawn(plot.embedding, Y, groups)
+    yield (
+        "plot.embedding, ellipses, hulls",
+        drawn(plot.embedding, Y, groups, ellipses=True, hulls=True),
+    )
+    yield "plot.embedding, edges", drawn(plot.embedding, Y.to_numpy(), edges=data["mesh"])
+    yield "plot.embedding, labels", drawn(plot.embedding, Y, labels=True)
+    yield "plot.compare", drawn(plot.compare, X, {"PCA": model})
+    yield "plot.scree", drawn(plot.scree, model)
+    yield "plot.shepard", drawn(plot.shepard, X, Y)
+    yield "plot.biplot", lambda: drawn(plot.biplot, model, X, groups)()
+    yield "plot.interactive", lambda: [lambda: plot.interactive(Y, groups).to_json()]
 
 
 def jobs(n):
     rng = np.random.default_rng(1)
-    data = {make.__name__: make(n, rng) for make in (clusters, torus, duplicates, digits, counts)}
-    classics = {150: {"iris": datasets.load_iris().data}}
-    classics[500] = {"S-curve": datasets.make_s_curve(500, noise=0.1, random_state=42)[0]}
-    yield from estimators(data | classics.get(n, {}), digits(min(n, 1000), rng) + 0.5)
-    yield from pca(data, rng)
-    yield from isomap(data)
-    yield from scaling(data)
-    yield from functions(data, rng)
+    data = {make.__name__: make(n, rng) for make in sweep_data.SETS}
+    yield from interfaces(data, sweep_data.digits(min(n, 1000), rng) + 0.5)
+    for family in (pca, kernel_pca, isomap, scaling, distances, around_a_map):
+        yield from family(data)
 
 
-def measure(calls):
-    """Each call's median time. Short calls take turns, so that a slow spell meets them all."""
+def median_time(call):
+    """The first call warms up, unless it is long. Short ones repeat for a twentieth of a second."""
     times = []
-    for call in calls:
+    while len(times) < 2 or sum(times[1:]) < 0.05:
         start = time.perf_counter()
-        call and call()
-        times.append([time.perf_counter() - start])
-    for turn in range(3):
-        for call, found in zip(calls, times, strict=True):
-            if call and found[0] < (0.3 if turn else 1.5):  # a long call is its own warm-up
-                found.append(timed(call, 0.04, warm=False)[0])
-    return [
-        call and np.median(found[1:] or found) for call, found in zip(calls, times, strict=True)
-    ]
+        call()
+        times.append(time.perf_counter() - start)
+        if times[0] > 0.4:
+            break
+    return statistics.median(times[1:] or times)
 
 
-def cell(ours, scikit_learn=None, scipy=None):
-    ratios = [f"{scikit_learn / ours:.1f}×"] if scikit_learn else []
-    if scipy and scipy < (scikit_learn or math.inf):
-        ratios.append(f"SciPy {scipy / ours:.1f}×")
-    return seconds(ours) + (f" ({', '.join(ratios)})" if ratios else "")
+def measure(name, n, ours, *peers):
+    """Prints the job's row, and returns its cells of the table."""
+    memory = {"peak": f"{peak(ours) / 1e6:.3g} MB"} if n < LARGE else {}
+    taken = median_time(ours)
+    best = min(map(median_time, peers), default=None)
+    time.sleep(0.1 * bool(peers))  # until their BLAS threads have stopped spinning
+    row(name, n, seconds(taken), *((seconds(best), f"{best / taken:.2f}") if best else ("", "")))
+    return {n: seconds(taken) + (f" ({best / taken:.1f}×)" if best else ""), **memory}
 
 
 if __name__ == "__main__":
-    sizes = {"type": int, "nargs": "+", "default": [150, 500, 2000, 20_000]}
-    flag, kind = {"action": "store_true"}, {"choices": KINDS}
-    args = arguments(__doc__, ("--sizes", sizes), ("--table", flag), ("--kind", kind))
-    everywhere = args.kind
+    flag = {"action": "store_true"}
+    sizes = {"type": int, "nargs": "+", "default": [300, 2000, 10_000]}
+    backend = {"default": "numpy"}
+    options = ("--sizes", sizes), ("--backend", backend), ("--table", flag), ("--once", flag)
+    args = arguments(__doc__, *options)
+    gpudr.set_config(backend=args.backend)
+    matplotlib.use("Agg")
     print(versions())
-    header("job", "n", "gpudr", "best peer", "ratio", "peak memory")
-    cells = collections.defaultdict(dict)
+    header("job", "n", "gpudr", "best peer", "ratio")
+    cells, failed = collections.defaultdict(dict), []
     for n in args.sizes:
         for name, prepare in jobs(n):
-            again = everywhere and name.endswith(tuple(KINDS))
-            if any(part in name for part in args.only.split("|")) and not again:
-                prepared, start = prepare(), time.perf_counter()
-                size = f"{peak(prepared[0]) / 1e6:.3g} MB"  # also compiles whatever it needs
-                first = time.perf_counter() - start
-                if first > 1.5 and n > LARGE:
-                    ours, *theirs = first, *measure(prepared[1:])
+            if not any(part in name for part in args.only.split("|")):
+                continue
+            try:
+                if args.once:
+                    prepare()[0]()
+                    row(name, n, "ran", "", "")
                 else:
-                    ours, *theirs = measure(prepared)
-                best = min(filter(None, theirs), default=None)
-                beside = (seconds(best), f"{best / ours:.2f}") if best else ("", "")
-                row(name, n, seconds(ours), *beside, size)
-                cells[name] |= {n: cell(ours, *theirs), "peak": size}
-                del prepared
+                    cells[name] |= measure(name, n, *prepare())
+            except Exception:  # the other rows are still wanted
+                traceback.print_exc()
+                failed.append(f"{name}, n={n}")
     if args.table:
         print()
-        header("job", *(f"n={n:,}" for n in args.sizes), "peak at the largest")
+        traced = max((n for n in args.sizes if n < LARGE), default=0)
+        header("job", *(f"n={n:,}" for n in args.sizes), f"peak memory at {traced:,}")
         for name, found in cells.items():
-            row(name, *(found.get(n, "") for n in args.sizes), found["peak"])
+            row(name, *(found.get(column, "") for column in [*args.sizes, "peak"]))
+    sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)

@@ -1,8 +1,13 @@
 """Data for the sweep: n points of each kind, none of which the headline benchmarks use."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import scipy.sparse as sp
+import torch
+from scipy.spatial.distance import squareform
 from sklearn.datasets import load_digits, make_blobs
+from sklearn.neighbors import kneighbors_graph
 
 
 def clusters(n, rng):
@@ -11,7 +16,8 @@ def clusters(n, rng):
 
 def torus(n, rng):
     a, b = rng.uniform(0, 2 * np.pi, (2, n))
-    return np.c_[(3 + np.cos(a)) * np.cos(b), (2.5 + np.cos(a)) * np.sin(b), np.sin(a)]
+    X = np.c_[(3 + np.cos(a)) * np.cos(b), (2.5 + np.cos(a)) * np.sin(b), np.sin(a)]
+    return X + rng.normal(0, 0.03, X.shape)
 
 
 def duplicates(n, rng):
@@ -41,3 +47,61 @@ def square(n, rng):
     d = min(n, 2000)
     strong = rng.normal(size=(n, 20)) * np.linspace(3, 0.3, 20) @ rng.normal(size=(20, d))
     return strong + rng.normal(size=(n, d))
+
+
+def tall(n, rng):
+    """Twenty times as many rows, of 50 features in units of their own."""
+    return rng.normal(size=(20 * n, 50)) @ rng.normal(size=(50, 50)) * rng.lognormal(size=50) + 10
+
+
+def species(n, rng):
+    """Abundances of 60 species, each of which peaks somewhere along two gradients."""
+    apart = rng.random((n, 1, 2)) - rng.random((60, 2))
+    return rng.poisson(rng.lognormal(2, 1, 60) * np.exp(-12 * (apart**2).sum(axis=2))).astype(float)
+
+
+def mesh(n, rng):
+    return sp.csr_array(kneighbors_graph(torus(n, rng), 8, mode="distance"))
+
+
+SETS = clusters, torus, duplicates, digits, counts, hubs, square, tall, species, mesh
+
+
+def named(X):
+    return pd.DataFrame(X).add_prefix("x").add_prefix("point ", axis=0)
+
+
+def labelled(D):
+    names = [f"point {i}" for i in range(len(D))]
+    return pd.DataFrame(D, names, names)
+
+
+def pairs(D):
+    i, j = np.triu_indices(len(D), 1)
+    names = labelled(D).index
+    return pd.DataFrame({"first": names[i], "second": names[j], "distance": D[i, j]})
+
+
+def incomplete(D):
+    at = np.arange(len(D))
+    return np.where((np.outer(at, at) % 7 == 1) & (D > 0), np.nan, D)
+
+
+# The ways in which people hold points, and tables of distances.
+KINDS = {
+    "float32": lambda X: X.astype(np.float32),
+    "pandas": named,
+    "polars": pl.DataFrame,
+    "PyTorch": torch.from_numpy,
+}
+TABLES = {
+    "float32": KINDS["float32"],
+    "condensed": lambda D: squareform(D, checks=False),
+    "one triangle": np.tril,
+    "labelled": labelled,
+    "columns reversed": lambda D: labelled(D).iloc[:, ::-1].copy(),
+    "polars": lambda D: pl.from_pandas(labelled(D).reset_index()),
+    "pairs": pairs,
+    "pairs, polars": lambda D: pl.from_pandas(pairs(D)),
+    "pairs, Series": lambda D: pairs(D).set_index(["first", "second"])["distance"],
+}
