@@ -80,6 +80,9 @@ class KernelPCA(Estimator[KernelModel]):
     embedding_ : array of shape (n_samples, n_components)
     eigenvalues_ : array of shape (n_components,)
         Of the centred kernel matrix, falling.
+    explained_variance_ratio_ : array of shape (n_components,)
+        Each eigenvalue over that matrix's trace: its share of the variance in the feature space.
+        Absent if negative eigenvalues, as of a sigmoid kernel, put a share outside 0 to 1.
     eigenvectors_ : array of shape (n_samples, n_components)
         The largest entry of each is positive. That of a zero eigenvalue is zero.
     gamma_ : float
@@ -193,6 +196,8 @@ class KernelPCA(Estimator[KernelModel]):
                 fitted["embedding_"] = data.restore(cast(Y, data.dtype, device_of(Y)))
                 fitted["eigenvalues_"] = data.restore(axes.eigenvalues)
             fitted["eigenvectors_"] = data.restore(axes.eigenvectors)
+            if axes.shares_are_valid:
+                fitted["explained_variance_ratio_"] = data.restore(axes.shares)
             self._commit(data, device, model, **fitted)
         return self
 

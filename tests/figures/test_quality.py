@@ -156,8 +156,11 @@ def test_a_scaled_pca_is_measured_in_its_scale_and_after_imputation():
     assert plot.shepard(gappy, model).get_legend().get_title().get_text() == stress
 
 
-def test_kernel_pca_has_named_axes_and_a_scree_of_eigenvalues():
-    model = KernelPCA(4, kernel="rbf").fit(cloud())
+def test_kernel_pca_has_shares_unless_its_trace_is_negative():
+    model = KernelPCA(2).fit(IRIS.data)
+    assert plot.embedding(model).get_xlabel() == "Kernel PC 1 (92.5%)"
+    assert plot.scree(model).get_ylabel() == "explained variance"
+    model = KernelPCA(1, kernel="precomputed").fit(np.diag([3.0, 2, -9, -9]))
     assert plot.embedding(model).get_xlabel() == "Kernel PC 1"
     ax = plot.scree(model)
     assert ax.get_ylabel() == "eigenvalue"

@@ -46,16 +46,47 @@ def test_every_kernel(xp, kernel, n):
     X, new = np.abs(cloud(n)), np.abs(cloud(7, seed=1))
     X[3] = 0
     options = KERNELS[kernel]
-    expected = reference(pairwise_kernels(X, metric=kernel, **options), 3)
+    K = pairwise_kernels(X, metric=kernel, **options)
+    expected = reference(K, 3)
     model = gpudr.KernelPCA(3, kernel=kernel, **options)
     Y = xp.back(model.fit_transform(xp(X)))
     assert_close(Y, expected.eigenvectors_ * np.sqrt(expected.eigenvalues_))
     assert_close(xp.back(model.eigenvectors_), expected.eigenvectors_)
     np.testing.assert_allclose(xp.back(model.eigenvalues_), expected.eigenvalues_, 1e-9)
+    shares = expected.eigenvalues_ / KernelCenterer().fit_transform(K).trace()
+    np.testing.assert_allclose(xp.back(model.explained_variance_ratio_), shares, 1e-9)
     placed = expected.transform(pairwise_kernels(new, X, kernel, **options))
     assert_close(xp.back(model.transform(xp(new))), placed)
     assert_close(pickle.loads(pickle.dumps(model)).transform(new), placed)
     assert_close(xp.back(model.X_fit_), X, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_shares_of_a_precomputed_kernel(xp, dtype):
+    X = cloud(40)
+    model = gpudr.KernelPCA(2, kernel="precomputed").fit(xp(1e20 * (X @ X.T + 3), dtype))
+    shares = decomposition.PCA(2).fit(X).explained_variance_ratio_
+    np.testing.assert_allclose(xp.back(model.explained_variance_ratio_), shares, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("X", "options"),
+    [
+        (cloud(40) + 1e4, {"kernel": "poly"}),
+        (cloud(20), {"kernel": intersection}),
+        (sp.csr_array(np.eye(9) + np.eye(9, k=2) + np.eye(9, k=-2) / 2) ** 2, {"kernel": "poly"}),
+        (sp.diags_array(np.arange(9.0)).tocsr(), {"kernel": "precomputed"}),
+    ],
+    ids=["expanded", "callable", "sparse", "sparse table"],
+)
+def test_the_shares_of_all_axes_add_to_one(X, options):
+    assert gpudr.KernelPCA(**options).fit(X).explained_variance_ratio_.sum() == pytest.approx(1)
+
+
+def test_a_negative_trace_gives_no_shares():
+    model = gpudr.KernelPCA(1, kernel="precomputed").fit(np.diag([3.0, 2, -9, -9]))
+    assert model.eigenvalues_[0] > 0
+    assert not hasattr(model, "explained_variance_ratio_")
 
 
 def test_the_compiled_exponential_is_right_to_rounding():

@@ -63,6 +63,11 @@ class Squares:
     def without_constant(self, distances: Array) -> Array:
         return self.function.function(self.scaled(distances), self.shift)
 
+    def trace(self, row_means: Array) -> float:
+        """Of B, from the row means of the squares without their constant term."""
+        total = float(device_of(row_means).xp.sum(row_means))
+        return (total + self.lift * (row_means.shape[0] - 1)) / 2
+
 
 def plain_squares(source: DistanceSource) -> Squares:
     return Squares(unit_for(source.extent))

@@ -89,12 +89,11 @@ def classical_scaling(
     unit = squares.unit
     weights = U * device.asarray(np.divide(-unit / 2, lengths, out=np.zeros(k), where=lengths > 0))
     offset = -(solution.row_means @ weights)
-    trace = float(device.xp.sum(solution.row_means)) / 2 + squares.lift * (n - 1) / 2
     is_euclidean = values[-1] >= -_ABOVE_ROUNDING * abs(values[0])
     return Scaling(
         embedding=U * device.asarray(lengths * unit),
         eigenvalues=wanted * unit * unit,
-        shares=wanted / (trace or 1.0),
+        shares=wanted / (squares.trace(solution.row_means) or 1.0),
         gower=Gower(weights, offset, squares, in_float64=B.rounded_to is not None),
         n_nonpositive=0 if is_euclidean else int(np.sum(lengths == 0)),
         spectrum=values if len(values) == n else None,

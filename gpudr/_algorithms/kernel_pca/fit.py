@@ -9,7 +9,7 @@ from gpudr._algorithms.classical.euclidean import fit_euclidean
 from gpudr._algorithms.classical.scaling import classical_scaling, pad_axes
 from gpudr._algorithms.kernel_pca.functions import Kernel, coordinates
 from gpudr._algorithms.kernel_pca.matrix import InnerProducts, KernelMatrix
-from gpudr._algorithms.kernel_pca.precomputed import checked_table, table_times
+from gpudr._algorithms.kernel_pca.precomputed import KernelTable, checked_table, table_times
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
@@ -73,6 +73,12 @@ class KernelModel:
 class KernelAxes:
     embedding: Array
     eigenvalues: np.ndarray
+    shares: np.ndarray  # of the trace of J K J
+
+    @property
+    def shares_are_valid(self) -> bool:
+        """Negative eigenvalues can leave a trace that is negative, or under the first one."""
+        return bool(np.all((self.shares >= 0) & (self.shares <= 1 + _MOSTLY_ROUNDING)))
 
     @property
     def eigenvectors(self) -> Array:
@@ -110,10 +116,10 @@ def fit_kernel_pca(
         count = int(np.sum(shares > _NULL["float64"] * shares[0]))
         k = k if k and keep_null else count
         linear = LinearProjection(pca.origin, pad_axes(pca.W[:, :count], k))
-        axes = KernelAxes(pad_axes(Y[:, :count], k), pad_axes(eigenvalues[:count], k))
+        axes = KernelAxes(*(pad_axes(each[..., :count], k) for each in (Y, eigenvalues, shares)))
         return KernelModel(kernel, points, linear), axes
 
-    source: DistanceSource
+    source: KernelTable | KernelMatrix
     if points is None:
         source = checked_table(data, device)
     else:
@@ -121,9 +127,9 @@ def fit_kernel_pca(
         source = KernelMatrix(kernel, points, data.dtype, device)
     if source.dtype != FLOAT64 and not _suits_float32(kernel, source.extent):
         source = source.in_float64()
-    unit = unit_for(source.extent)
+    squares = InnerProducts.of(source.diagonal(), unit_for(source.extent))
     with Passes(source, spread=True) as passes:
-        scaling = classical_scaling(passes, k or n, rng, InnerProducts(unit))
+        scaling = classical_scaling(passes, k or n, rng, squares)
     # The kernel of float32 points is computed again in float64, if a weak axis needs that.
     count = _count_positive(scaling.eigenvalues, source, data.dtype if points is None else FLOAT64)
     scaling = scaling.leading(count, k if k and keep_null else count)
@@ -133,7 +139,7 @@ def fit_kernel_pca(
         to_host(gower.offset),
         FLOAT64 if gower.in_float64 else source.dtype,
     )
-    axes = KernelAxes(scaling.embedding, scaling.eigenvalues)
+    axes = KernelAxes(scaling.embedding, scaling.eigenvalues, scaling.shares)
     return KernelModel(kernel, points, projection), axes
 
 

@@ -25,6 +25,15 @@ from gpudr._tuning import pairwise as tuning
 class InnerProducts(Squares):
     """Kernel values in the place of distances. The `unit` is a length in the feature space."""
 
+    diagonal_sum: float = 0.0  # in squared units; that of distances would be zero
+
+    @classmethod
+    def of(cls, diagonal: np.ndarray, unit: float) -> "InnerProducts":
+        return cls(unit, diagonal_sum=float(cls(unit).scaled(diagonal.astype(np.float64)).sum()))
+
+    def trace(self, row_means: Array) -> float:
+        return super().trace(row_means) + self.diagonal_sum
+
     @property
     def function(self) -> Body:
         return minus_twice
@@ -49,7 +58,7 @@ class KernelMatrix(DistanceSource):
         self.device = device
         self._distances = points.distances(dtype, HOST if kernel.on_host else device)
 
-    def in_float64(self) -> DistanceSource:
+    def in_float64(self) -> "KernelMatrix":
         return KernelMatrix(self.kernel, self.points, np.dtype(np.float64), self.device)
 
     def recipe(self) -> Recipe:
@@ -77,6 +86,20 @@ class KernelMatrix(DistanceSource):
     def panel(self, rows: slice) -> Array:
         return self._block(rows, slice(0, rows.stop))
 
+    def diagonal(self) -> np.ndarray:
+        if self.kernel.constant:  # which is its value for a point and itself
+            return np.zeros(self.n)
+        diagonal = self.device.xp.linalg.diagonal
+        blocks = slices(self.n, self._thin_height)
+        return np.concatenate(
+            [to_host(diagonal(self._block(rows, rows))).copy() for rows in blocks]
+        )
+
+    @property
+    def _thin_height(self) -> int:
+        """Thin panels spare nearly half of the pairs."""
+        return min(self.height, max(self.n // tuning.SYMMETRIC_PANELS, tuning.PANEL_ROWS))
+
     def _block(self, rows: Index, columns: slice) -> Array:
         points = self._distances.prepared
         block = kernel_block(self.kernel, points, rows, points, columns)
@@ -92,9 +115,7 @@ class KernelMatrix(DistanceSource):
             out[rows, : rows.stop] = panel
             out[: rows.start, rows] = panel[:, : rows.start].T
 
-        # Thin panels spare nearly half of the pairs.
-        height = min(self.height, max(self.n // tuning.SYMMETRIC_PANELS, tuning.PANEL_ROWS))
-        map_blocks(fill, slices(self.n, height), self.device, "kernel")
+        map_blocks(fill, slices(self.n, self._thin_height), self.device, "kernel")
         return out
 
     def new_rows_times(self, X: Array, weights: Array) -> Array:

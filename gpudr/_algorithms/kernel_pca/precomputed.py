@@ -48,7 +48,7 @@ class KernelTable(DistanceSource):
         if isinstance(self.values, np.ndarray) and self.values.flags.f_contiguous:
             self.values = self.values.T  # the same table, read along memory
 
-    def in_float64(self) -> DistanceSource:
+    def in_float64(self) -> "KernelTable":
         return KernelTable(self.data, self.extent, self.averaged, np.dtype(np.float64), self.device)
 
     def rows(self, index: Index) -> Array:
@@ -56,6 +56,11 @@ class KernelTable(DistanceSource):
 
     def panel(self, rows: slice) -> Array:
         return self._block(rows, self.n if self.is_view else rows.stop)
+
+    def diagonal(self) -> np.ndarray:
+        if self.data.sparse:
+            return self.values.diagonal()
+        return to_host(device_of(self.values).xp.linalg.diagonal(self.values))
 
     def _block(self, index: Index, width: int) -> Array:
         take = device_of(self.values).take
