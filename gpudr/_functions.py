@@ -7,6 +7,7 @@ import numpy as np
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
 from gpudr._algorithms.graph.build import directed_graph
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
+from gpudr._algorithms.graph.input import read_graph
 from gpudr._algorithms.neighbors.base import require_fewer
 from gpudr._algorithms.neighbors.select import search_in
 from gpudr._algorithms.pairwise.domain import check_points
@@ -162,7 +163,8 @@ def shortest_path(
     graph : array of shape (n, n), sparse or dense; a networkx graph; or a list of edges
         As in SciPy: every stored entry of a sparse matrix is an edge, zeros included; in a dense
         one, zero, infinity and NaN mean no edge; in a masked one, the mask does. Of repeated
-        entries the shortest counts, except that SciPy sums those of the COO format.
+        entries the shortest counts, except that SciPy sums those of the COO format. In a list,
+        an edge is two names and its length, which is 1 if left out.
     method : {"auto", "relax", "D", "FW"}, default="auto"
         Multi-source relaxation, Dijkstra or Floyd-Warshall.
     directed : bool, default=True
@@ -184,12 +186,8 @@ def shortest_path(
     """
     check_choice("method", method, get_args(PathMethod))
     check_flag("directed", directed)
-    data = read_table(graph, "graph", "directed graph")
-    n = data.shape[0] if data.shape else 0
-    if data.shape != (n, n) or not n:
-        raise ValueError(
-            f"graph must be a square matrix with a vertex or more; got shape {data.shape}."
-        )
+    data = read_graph(graph, "graph", min_vertices=1)
+    n = data.shape[0]
     sources = np.arange(n) if indices is None else to_host(indices)
     if sources.size and (
         sources.dtype.kind not in "iu" or sources.min() < -n or sources.max() >= n
@@ -204,10 +202,11 @@ def shortest_path(
     ):
         what = f"A {sources.size:,} x {n:,} matrix of paths"
         require(size, device, what, "Ask for some rows with indices")
-        edges = read_edges(data, zero_is_edge=isinstance(graph, np.ma.MaskedArray))
-        matrix = (
-            as_matrix(edges, (n, n), data.dtype) if directed else undirected(edges, n, data.dtype)
-        )
+        edges = read_edges(data, graph)
+        if directed:
+            matrix = as_matrix(edges.where(edges.tails != edges.heads), (n, n), data.dtype)
+        else:
+            matrix = undirected(edges, n, data.dtype)
         paths = Geodesics(matrix, method, sources.size, device, directed)
         rows = paths.matrix(None if indices is None else sources.ravel().astype(np.int64) % n)
         return data.restore(device.xp.reshape(rows, (*sources.shape, n)))

@@ -16,7 +16,7 @@ from gpudr._estimators.state import Model, Stored, from_pickle, to_pickle
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.inputs.input import Data, Input, naming_rows_of
-from gpudr._runtime.inputs.names import as_text, check_order, positions_in
+from gpudr._runtime.inputs.names import Labels, as_text, check_order, positions_in
 from gpudr._runtime.inputs.read import read_points
 from gpudr._runtime.job import job
 
@@ -59,7 +59,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._check_columns(data)
         return data
 
+    def _point_labels(self) -> list[Labels | None]:
+        """Those of a fitted table's columns and of its rows."""
+        return [self._input.columns, getattr(self, "sample_names_", None)]
+
     def _check_columns(self, data: Input) -> None:
+        if data.columns is not None and any(data.columns is own for own in self._point_labels()):
+            return  # a table's, which were matched by name
         named = _has_feature_names(data) and data.frame is not None
         problem = ""
         if named or hasattr(self, "feature_names_in_") or data.shape[1] != self.n_features_in_:

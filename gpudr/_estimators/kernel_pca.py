@@ -263,11 +263,9 @@ class KernelPCA(Estimator[KernelModel]):
         """
         self._check_fitted()
         model = self._model
-        labels = [self._input.columns, getattr(self, "sample_names_", None)]
-        data = read_points(X) if model.points else read_new_rows(X, labels)
+        data = read_points(X) if model.points else read_new_rows(X, self._point_labels())
         data.check_finite()
-        if data.columns is None or not any(data.columns is fitted for fitted in labels):
-            self._check_columns(data)  # unless they were matched by name
+        self._check_columns(data)
         with self._kernel_job(model.kernel, data, self.embedding_.shape[0]) as device:
             Y = model.transform(data, device)
             return self._output(data, cast(Y, data.dtype, device_of(Y)))

@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from gpudr._algorithms.graph.geodesics import Geodesics
-from gpudr._algorithms.graph.input import is_shortest_path, read_distances_or_graph
+from gpudr._algorithms.graph.input import edges_into, is_shortest_path, read_distances_or_graph
 from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pairwise.source import DistanceSource
@@ -18,11 +18,13 @@ from gpudr._algorithms.stress.transformations.select import (
     TransformationName,
     select_transformation,
 )
+from gpudr._algorithms.tables.labelled import read_new_rows
+from gpudr._algorithms.tables.validation import Absent
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.read import read_dense
 from gpudr._runtime.parameters import (
     RandomState,
@@ -284,28 +286,37 @@ class MDS(ProximityEstimator[StressModel]):
     def transform(self, X: Data) -> Array:
         """Place each new point where its own stress against the fitted map is least.
 
+        A point at distance zero from a fitted one takes its place.
+
         Parameters
         ----------
         X : array of shape (n_queries, n_features)
             After a precomputed fit, the distances to the fitted points, (n_queries, n_samples).
             NaN is an unknown distance. After that of a graph, the new vertices' edges to the
-            fitted ones, in the same shape.
+            fitted ones, in the same shape. A row with a fitted vertex's name is that vertex, and
+            so is each row of the fitted graph itself.
 
         Returns
         -------
         array of shape (n_queries, n_components)
         """
-        return self._transform(X, absent="nan" if self._has_no_graph() else "inf")
+        return self._transform(X, absent="nan")
+
+    def _read_new_rows(self, X: Data, absent: Absent) -> Input:
+        graph = self._model.graph
+        if graph is None:
+            return super()._read_new_rows(X, absent)
+        labels = self._point_labels()
+        data = read_new_rows(X, labels, "directed graph")
+        self._check_columns(data)
+        return edges_into(graph, labels, data, X)
 
     @property
     def dissimilarity_matrix_(self) -> Array:
-        if self._has_no_graph():
+        self._check_fitted()
+        if self._model.graph is None:
             return self._dissimilarity_matrix()
         return self._square("dissimilarity_matrix_", self._distances)
-
-    def _has_no_graph(self) -> bool:
-        self._check_fitted()
-        return self._model.graph is None
 
     def _distances(self, device: Device) -> DistanceSource:
         graph = self._model.graph

@@ -95,11 +95,8 @@ class ProximityEstimator(Estimator[M]):
             check_points(data, self._model.points.metric)
         else:
             is_graph = absent == "inf"
-            labels = [self._input.columns, getattr(self, "sample_names_", None)]
-            data = read_new_rows(X, labels, "graph" if is_graph else "distances")
+            data = read_new_rows(X, self._point_labels(), "graph" if is_graph else "distances")
             data = check_new_rows(data, absent=absent, sparse=is_graph)
-            if data.columns is not None and any(data.columns is fitted for fitted in labels):
-                return data  # matched by name
             if absent and data.shape[1] != self.n_features_in_:
                 raise ValueError(
                     f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "

@@ -3,6 +3,7 @@ import tracemalloc
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import shortest_path
@@ -11,6 +12,7 @@ from sklearn.datasets import load_digits
 from sklearn.neighbors import kneighbors_graph
 from support import assert_close, cloud, table
 
+import gpudr
 from gpudr import MDS, metrics
 
 LAYOUT = {"metric": "shortest_path", "weighting": "elastic"}
@@ -56,6 +58,58 @@ def test_new_vertices_come_with_their_edges():
         model.transform(sp.csr_array((1, 60)))
 
 
+@pytest.mark.parametrize("n_landmarks", [None, 15])
+@pytest.mark.parametrize("absent", [0, np.nan, np.inf])
+def test_the_fitted_graph_comes_back_as_its_map(xp, absent, n_landmarks):
+    graph = np.triu(neighbors(30).toarray()) + np.eye(30, k=1)  # the last row has no edge
+    graph = xp(np.where(graph > 0, graph, absent))
+    model = MDS(n_landmarks=n_landmarks, n_init=1, **LAYOUT).fit(graph)
+    assert_close(xp.back(model.transform(graph)), xp.back(model.embedding_), 1e-12)
+
+
+def test_a_vertex_is_known_by_its_name():
+    tree = nx.relabel_nodes(nx.balanced_tree(2, 3), "v{}".format)
+    model = MDS(**LAYOUT).set_output(transform="pandas")
+    Y = model.fit_transform(tree)
+    model = pickle.loads(pickle.dumps(model))
+    assert_close(model.transform(list(tree.edges)).loc[Y.index], Y, 1e-12)
+    tree.add_edge("new", "v6")  # with the same edges as the leaf v14
+    grown = model.transform(tree)
+    assert_close(grown.loc[Y.index], Y, 1e-12)
+    assert np.linalg.norm(grown.loc["new"] - Y.loc["v14"]) > 0.1
+    assert_close(model.transform([("new", "v6")]), grown.loc[["new"]])
+
+
+@pytest.mark.parametrize("form", [list, pd.DataFrame, lambda edges: pd.DataFrame(edges).map(int)])
+def test_edges_without_lengths_have_length_one(form):
+    edges = form([("0", "1"), ("1", "2"), ("2", "3"), ("3", "4")])
+    line = table(np.arange(5.0)[:, None])
+    assert_close(gpudr.shortest_path(edges, directed=False), line)
+    isomap = gpudr.Isomap(n_neighbors=None, n_components=1, metric="precomputed")
+    for model in (MDS(**LAYOUT), isomap):
+        assert_close(table(model.fit_transform(edges)), line)
+
+
+def test_pairs_without_distances_are_no_table():
+    with pytest.raises(ValueError, match="pairs without distances"):
+        MDS(metric="precomputed").fit([("a", "b"), ("b", "c")])
+    with pytest.raises(ValueError, match="vertices are numbers must be a frame"):
+        MDS(**LAYOUT).fit([(0, 1), (1, 2), (2, 3)])
+
+
+def test_new_vertices_keep_to_the_memory_limit():
+    graph = neighbors(2600)
+    model = MDS(n_landmarks=30, n_init=1, backend="numpy", **LAYOUT).fit(graph)
+    expected = model.transform(graph[:200])  # loads the kernels
+    with gpudr.config_context(memory_limit="8MB"):
+        tracemalloc.start()
+        Y = model.transform(graph[:200])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 8e6
+    assert_close(Y, expected)
+
+
 def test_what_is_no_connected_graph_is_refused():
     with pytest.raises(ValueError, match=r"2 connected components.*'a' and row 'c'"):
         MDS(**LAYOUT).fit(nx.Graph(["ab", "cd"]))
@@ -94,6 +148,29 @@ def test_transform_repeats_a_fit_with_landmarks():
     X = load_digits().data[:400]
     model = MDS(n_landmarks=10).fit(X)
     assert_close(model.transform(X), model.embedding_, 1e-2)
+
+
+@pytest.mark.parametrize("n_landmarks", [None, 20])
+@pytest.mark.parametrize("metric", ["hamming", "precomputed"])
+def test_transform_repeats_a_fit_of_ties(xp, metric, n_landmarks):
+    X = np.random.default_rng(0).integers(0, 2, (60, 6)).astype(float)
+    given = xp(X if metric == "hamming" else table(X, "hamming"))
+    model = MDS(metric=metric, metric_mds=False, n_init=1, n_landmarks=n_landmarks).fit(given)
+    Y = xp.back(model.embedding_)
+    assert_close(xp.back(model.transform(given)), Y, 1e-5)
+    assert table(Y)[table(X) == 0].max() < 1e-9
+
+
+def test_transform_repeats_a_weighted_fit():
+    X = cloud(30)
+    model = MDS().fit(X, weights=table(cloud(30, seed=1)) ** 4)
+    assert_close(model.transform(X), model.embedding_, 1e-12)
+
+
+def test_zero_distances_to_two_places_put_a_point_on_neither():
+    model = MDS(1, metric="precomputed").fit(table(np.array([[-1.0], [1], [9]])))
+    (place,) = model.transform([[0, 0, 9]])
+    assert_close(place, model.embedding_[:2].mean(axis=0))
 
 
 def test_landmarks_take_linear_memory_and_no_weights():

@@ -8,15 +8,19 @@ from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import HOST, to_host
-from gpudr._runtime.inputs.input import Input
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.memory import block_length, require_if_large
 
 _BYTES_PER_EDGE = 120  # of a dense graph: its list of edges, and the copies that a search makes
 
 
-def read_edges(data: Input, zero_is_edge: bool) -> Edges:
-    """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero."""
-    edges = to_edges(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
+def read_edges(data: Input, argument: Data) -> Edges:
+    """A graph as SciPy reads it. Infinity and NaN are no edge, and nor is a dense zero, unless
+    the caller's `argument` has a mask to say which are.
+    """
+    zero_is_edge = isinstance(argument, np.ma.MaskedArray)
+    with data.device.current():
+        edges = to_edges(data.values) if data.sparse else _dense_edges(data, zero_is_edge)
     negative = np.flatnonzero(edges.lengths < 0)
     if len(negative):
         i, j, length = (field[negative[0]].item() for field in edges)
@@ -24,15 +28,15 @@ def read_edges(data: Input, zero_is_edge: bool) -> Edges:
             f"{data.name} has the negative weight {length:g} at {data.where(i, j)}. Weights must "
             "be zero or more; scipy.sparse.csgraph.johnson takes negative ones."
         )
-    return edges.where(np.isfinite(edges.lengths) & (edges.tails != edges.heads))
+    return edges.where(np.isfinite(edges.lengths))
 
 
 def _dense_edges(data: Input, zero_is_edge: bool) -> Edges:
     xp = data.device.xp
-    n = data.shape[0]
+    m, n = data.shape
     blocks: list[Edges] = []
     count = 0
-    for rows in slices(n, block_length(data.device, 8 * n)):
+    for rows in slices(m, block_length(data.device, 8 * n)):
         block = data.device.asarray(data.values[rows, :], np.float64)
         stored = (block < np.inf) & ((block != 0) | zero_is_edge)
         i, j, lengths = map(to_host, (*xp.nonzero(stored), block[stored]))

@@ -5,13 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from gpudr._algorithms.classical.scaling import require_embedding
-from gpudr._algorithms.graph.connect import DisconnectedError
 from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.pairwise.points import FittedPoints, cross_distances
-from gpudr._algorithms.stress.dissimilarities import FAR, Weighting, power_weights
+from gpudr._algorithms.stress.dissimilarities import DUPLICATE, FAR, Weighting, power_weights
 from gpudr._algorithms.stress.initialization import center_of, unit_columns
 from gpudr._algorithms.stress.newton import NewPoints
 from gpudr._algorithms.stress.transformations.base import Curve
@@ -19,7 +17,7 @@ from gpudr._algorithms.units import in_units, unit_for
 from gpudr._kernels.array_ops import c_contiguous
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.blocks import even_length, stack_blocks
+from gpudr._runtime.blocks import even_length, slices, stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device, dtype_of, to_host
 from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.memory import block_length
@@ -87,18 +85,21 @@ class StressModel:
         return data.shape[0] * len(self._anchors[1]) * runtime.STRESS_TRANSFORM_WORK
 
     def transform(self, data: Input, device: Device) -> Array:
+        """After the fit of a graph, `data` is sparse, and each row has an edge."""
         points, places = self._anchors
         n, k = places.shape
         require_embedding(n, k, 3 * k, device)  # the map's second moments
         unit = self.unit if self.curve is None else unit_for(self.curve[1][-1])
         if self.graph is not None:
+            longest = _block_length(len(self.embedding), k, device)
 
             def vertices(paths: Array, embedding: Array) -> Array:
                 whole_map = _FittedMap(embedding, unit, None, self._aside, device)
-                return self._embed(paths, whole_map, device)
+                blocks = (paths[rows, :] for rows in slices(paths.shape[0], longest))
+                return device.xp.concat([self._embed(each, whole_map, device) for each in blocks])
 
             geodesics = Geodesics(self.graph, "auto", data.shape[0], device)
-            edges = _edges_of(data, self.graph.dtype)
+            edges = data.values.astype(self.graph.dtype)
             return geodesics.map_new_points(edges, vertices, device.asarray(self.embedding))
         cross = cross_distances(data.values, points, self.dtype, device)
         fitted_map = _FittedMap(
@@ -111,9 +112,7 @@ class StressModel:
                 distances = device.take(distances, self.landmarks, axis=1)
             return self._embed(distances, fitted_map, device)
 
-        # A row of distances, and a few Hessians for each start.
-        longest = block_length(device, 8 * (cross.n + 16 * k * k), tuning.TRANSFORM_BLOCK_BYTES)
-        length = even_length(cross.m, longest, device)
+        length = even_length(cross.m, _block_length(cross.n, k, device), device)
         return stack_blocks(block, (cross.m, k), np.float64, length, device, "transform")
 
     def _embed(self, distances: Array, fitted_map: "_FittedMap", device: Device) -> Array:
@@ -121,6 +120,7 @@ class StressModel:
         xp = device.xp
         dissimilarities = in_units(cast(distances, np.float64, device), self.unit)
         weights = None
+        gaps = dissimilarities
         if xp.isnan(xp.max(dissimilarities)):
             known = ~xp.isnan(dissimilarities)
             if not xp.all(xp.any(known, axis=1)):
@@ -128,6 +128,8 @@ class StressModel:
                     "A new point has no known distance. Give at least one in each row of X."
                 )
             weights = device.asarray(known, np.float64)
+            gaps = xp.where(known, dissimilarities, np.inf)
+        nearest = fitted_map.nearest(gaps, DUPLICATE * self.typical)
         if self.weighting:
             weights = power_weights(dissimilarities, self.weighting, self.typical, device)
             weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
@@ -135,21 +137,13 @@ class StressModel:
         if self.curve is not None:
             disparities = _along_curve(to_host(dissimilarities), self.curve)
             disparities = in_units(device.asarray(disparities), fitted_map.unit)
-        return fitted_map.place(disparities, weights, float(np.finfo(dtype_of(distances)).eps))
+        eps = float(np.finfo(dtype_of(distances)).eps)
+        return fitted_map.place(disparities, weights, nearest, eps)
 
 
-def _edges_of(data: Input, dtype: np.dtype) -> Graph:
-    """As in the fit, a dense zero is no edge."""
-    edges = sp.coo_array(data.values if data.sparse else to_host(data.values))
-    is_edge = np.isfinite(edges.data)
-    ends = edges.row[is_edge], edges.col[is_edge]
-    graph = sp.csr_array((edges.data[is_edge].astype(dtype), ends), shape=edges.shape)
-    degrees = np.diff(graph.indptr)
-    if not degrees.all():
-        raise DisconnectedError(
-            f"In X, {data.row(int(degrees.argmin()))} has no edge to the graph."
-        )
-    return graph
+def _block_length(n: int, k: int, device: Device) -> int:
+    """A new point takes a row of distances, and a few Hessians for each start."""
+    return block_length(device, 8 * (n + 16 * k * k), tuning.TRANSFORM_BLOCK_BYTES)
 
 
 def _along_curve(dissimilarities: np.ndarray, curve: Curve) -> np.ndarray:
@@ -164,6 +158,11 @@ class _Minima(NamedTuple):
     starts: np.ndarray  # 0, 1 or 2
     y: Array
     stress: np.ndarray
+
+
+class _Nearest(NamedTuple):
+    index: Array  # of each new point's nearest fitted one
+    is_same: np.ndarray  # whether the two are one point, which keeps its fitted place
 
 
 class _FittedMap:
@@ -192,18 +191,35 @@ class _FittedMap:
         if n_sampled:
             self.sample = np.sort(generator(None).choice(Y.shape[0], n_sampled, replace=False))
 
-    def place(self, disparities: Array, weights: Array | None, eps: float) -> Array:
-        """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
-        return self._centered_places(disparities, weights, eps) * self.unit + self.center
+    def nearest(self, gaps: Array, zero: float) -> _Nearest:
+        """A table may put a point at `zero` from several that lie apart, so it is none of them."""
+        xp = self.device.xp
+        index = xp.argmin(gaps, axis=1)
+        is_same = to_host(xp.take_along_axis(gaps, index[:, None], axis=1))[:, 0] <= zero
+        if is_same.any():
+            for axis in xp.unstack(self.by_axis):
+                is_apart = xp.abs(axis - xp.take(axis, index)[:, None]) > _SAME_MINIMUM * self.size
+                is_same &= ~to_host(xp.any(is_apart & (gaps <= zero), axis=1))
+        return _Nearest(index, is_same)
 
-    def _centered_places(self, disparities: Array, weights: Array | None, eps: float) -> Array:
+    def place(
+        self, disparities: Array, weights: Array | None, nearest: _Nearest, eps: float
+    ) -> Array:
+        """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
+        return self._centered_places(disparities, weights, *nearest, eps) * self.unit + self.center
+
+    def _centered_places(
+        self,
+        disparities: Array,
+        weights: Array | None,
+        nearest: Array,
+        is_fitted: np.ndarray,
+        eps: float,
+    ) -> Array:
         device = self.device
         xp = device.xp
-        known = disparities
-        if weights is not None:
-            known = xp.where(xp.isnan(disparities), np.inf, disparities)
-        nearest = xp.argmin(known, axis=1)
         gap = xp.take_along_axis(disparities, nearest[:, None], axis=1)
+        gap = xp.where(device.asarray(is_fitted)[:, None], 0.0, gap)
         if self.farthest * eps > _BLURRED * self.size:
             reach = xp.maximum(gap + xp.take(self.radii, nearest)[:, None], self.size)
             is_sharp = device.asarray(self.radii * eps <= _BLURRED * reach, np.float64)
@@ -221,7 +237,6 @@ class _FittedMap:
         points = NewPoints(self.by_axis, disparities, weights, self.size, self.Y.shape[0], device)
         # On top of a point, or in the plane of a flat map, no force shows the way out.
         beside_nearest = xp.take(self.Y, nearest, axis=0) + gap * self.aside
-        is_fitted = to_host(gap[:, 0] == 0)
         return _lowest(self._search(points, beside_nearest, is_fitted), device)
 
     def _search(self, points: NewPoints, first: Array, is_fitted: np.ndarray) -> list[_Minima]:
@@ -230,10 +245,10 @@ class _FittedMap:
         if points.weights is not None:
             on_sample &= to_host(self.device.xp.all(points.weights == 1, axis=1))
         found = []
-        if is_fitted.any():  # such a point keeps the minimum that the fit chose for it
+        if is_fitted.any():
             rows = np.flatnonzero(is_fitted)
-            ends = points.minimize(self.device.take(first, rows), rows, _ARRIVED)
-            found.append(_Minima(rows, np.zeros_like(rows), *ends))
+            zeros = np.zeros_like(rows)
+            found.append(_Minima(rows, zeros, self.device.take(first, rows), zeros))
         if not (is_fitted | on_sample).all():
             rows = np.flatnonzero(~(is_fitted | on_sample))
             found.append(_from_three_starts(points, first, rows, _ARRIVED))

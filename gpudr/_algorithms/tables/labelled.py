@@ -26,7 +26,7 @@ def read_table(X: Data, name: str = "X", kind: TableKind = "distances") -> Input
     """Square or condensed. Named points come in the order in which their names first appear."""
     X = collected(X)
     is_small_kernel = kind == "kernel" and getattr(X, "shape", None) == (3, 3)
-    if pairs := as_pair_list(X, name, numbers_as_names=not is_small_kernel):
+    if pairs := as_pair_list(X, name, not is_small_kernel, "graph" in kind):
         return _from_pairs(pairs, name, kind)
     data = _read_wide(X, name, kind)
     if len(data.shape) == 1 and data.columns is None:
@@ -54,12 +54,17 @@ def read_new_rows(X: Data, labels: list[Labels | None], kind: TableKind = "dista
     X = collected(X)
     known = [each for each in labels if each is not None]
     # Three columns of numbers are the distances to three fitted points, if there are three.
-    if known and (pairs := as_pair_list(X, "X", numbers_as_names=len(known[0]) != 3)):
+    is_wide = bool(known) and getattr(X, "shape", ())[1:] == (len(known[0]),)
+    if known and (pairs := as_pair_list(X, "X", not is_wide, "graph" in kind)):
         fitted = known[-1]
         names, (i,) = numbered(pairs.first)
+        if kind == "directed graph" and set(as_text(names)) <= set(as_text(fitted)):
+            names, (i, _) = numbered(pairs.first, pairs.second)  # no new vertex: both ends are rows
         columns, (j,) = numbered(pairs.second)
         j = _numbers_among(fitted, columns)[j]
-        i, j, distances = without_repeats(i, j, pairs.distances, names, as_array(fitted), "X")
+        distances = pairs.distances
+        if kind != "directed graph":  # where the shortest counts
+            i, j, distances = without_repeats(i, j, distances, names, as_array(fitted), "X")
         values = _assembled(i, j, distances, (len(names), len(fitted)), kind)
         return Input(values, "X", columns=fitted, index=names)
     data = check_rows(_read_wide(X, "X", kind))

@@ -27,11 +27,12 @@ class PairList:
     distances: np.ndarray
 
 
-def as_pair_list(X: Any, name: str, numbers_as_names: bool) -> PairList | None:
+def as_pair_list(X: Any, name: str, numbers_as_names: bool, graph: bool) -> PairList | None:
     """None unless `X` holds rows of two names and a distance, or is indexed by two names."""
     if isinstance(X, list) and X and isinstance(X[0], tuple | list) and _is_named_pair(X[0]):
-        first, second, distances = map(list, zip(*X, strict=True))
-        return PairList(first, second, _distances(distances, name))
+        first, second, *rest = map(list, zip(*X, strict=True))
+        distances = _distances(rest[0], name) if rest else _unit_lengths(len(X), name, graph)
+        return PairList(first, second, distances)
     is_series = nw.dependencies.is_pandas_series(X)
     if is_series or (nw.dependencies.is_pandas_dataframe(X) and X.shape[1] == 1):
         labels = X.index
@@ -45,23 +46,36 @@ def as_pair_list(X: Any, name: str, numbers_as_names: bool) -> PairList | None:
                 f"{name} has one label for each distance, which does not tell its two points. "
                 "Index it by two names, or pass a bare array in scipy.spatial.distance's order."
             )
-    if not is_frame(X) or X.shape[1] < 3:
+    if not is_frame(X) or X.shape[1] < 2:
         return None
     frame = nw.from_native(_with_distinct_columns(X), eager_only=True)
+    if frame.shape[1] == 2:  # numbers may be points, or a table of two
+        numbers_as_names = numbers_as_names and graph and len(frame) != 2
     names = _name_columns(frame, name, numbers_as_names)
     if names is None:
         return None
-    (distance,) = set(frame.columns) - set(names)
     first, second = (frame.get_column(column) for column in names)
     if first.null_count() or second.null_count():
         row = (first.is_null() | second.is_null()).to_numpy().argmax()
         raise ValueError(f"{name} has a pair without a name, in row {row}.")
-    distances = frame.get_column(distance).to_frame().to_native()
-    return PairList(first.to_list(), second.to_list(), _distances(distances, name))
+    if frame.shape[1] == 2:
+        distances = _unit_lengths(len(frame), name, graph)
+    else:
+        distances = _distances(frame.drop(names).to_native(), name)
+    return PairList(first.to_list(), second.to_list(), distances)
 
 
 def _is_named_pair(row: Sequence[object]) -> bool:
-    return len(row) == 3 and isinstance(row[0], str) and isinstance(row[1], str)
+    return len(row) in (2, 3) and isinstance(row[0], str) and isinstance(row[1], str)
+
+
+def _unit_lengths(count: int, name: str, graph: bool) -> np.ndarray:
+    if not graph:
+        raise ValueError(
+            f"{name} lists pairs without distances. Add those as a third column or, for the edges "
+            "of a graph, use MDS(metric='shortest_path')."
+        )
+    return np.ones(count)
 
 
 def _with_distinct_columns(X: Any) -> Any:
@@ -80,7 +94,7 @@ def _name_columns(frame: nw.DataFrame[Any], name: str, numbers_as_names: bool) -
             f"{name} looks like a list of pairs, but has {len(schema)} columns. Keep three: the "
             "two names and the distance."
         )
-    if len(schema) != 3:
+    if len(schema) > 3:
         return None
     if len(text) == 2:
         return text
@@ -88,7 +102,7 @@ def _name_columns(frame: nw.DataFrame[Any], name: str, numbers_as_names: bool) -
     if text or not numbers_as_names or not all(schema[column].is_integer() for column in first_two):
         return None
     # Numbers as names. A table of whole numbers has named rows, or a zero diagonal.
-    if len(frame) == 3 and not np.diagonal(frame.to_numpy()).any():
+    if frame.shape == (3, 3) and not np.diagonal(frame.to_numpy()).any():
         return None
     index = own_names(nw.maybe_get_index(frame))
     return None if index is not None and index.dtype.kind not in "iu" else first_two
