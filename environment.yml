@@ -6,7 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - array-api-compat>=1.12
+  - array-api-compat>=1.14
   - array-api-extra>=0.11
   - cupy>=14
   - dask-core
@@ -18,7 +18,7 @@ dependencies:
   - narwhals>=2.0
   - networkx
   - numba>=0.61
-  - numpy>=2.0
+  - numpy>=2.1
   - pandas
   - psutil
   - scikit-bio
