@@ -119,7 +119,8 @@ def fit_variables(
     Parameters
     ----------
     Y : array of shape (n_samples, n_components), or a fitted estimator
-        All its components are used.
+        All its components are used, where `envfit` takes the first two. On nearly as many as
+        there are points, any variable has an r² near 1.
     variables : frame, dictionary of columns, array of shape (n_samples, n_variables), or column
         Text, booleans and categoricals are classes. If its rows and those of `Y` both have
         names, they are matched by them. No entry may be missing.
@@ -142,7 +143,7 @@ def fit_variables(
     References
     ----------
     - Jongman, ter Braak and van Tongeren (1995). Data Analysis in Community and Landscape
-      Ecology, chapter 5. Cambridge University Press.
+      Ecology. Cambridge University Press.
 
     Examples
     --------

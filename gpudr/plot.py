@@ -18,7 +18,7 @@ from gpudr._plotting.maps.biplot import has_loadings, read_biplot
 from gpudr._plotting.maps.colors import read_colors
 from gpudr._plotting.maps.draw import show_map, show_panels
 from gpudr._plotting.maps.interactive import interactive_map
-from gpudr._plotting.maps.look import Ellipses, look_of
+from gpudr._plotting.maps.look import Ellipses, look_of, looks_of
 from gpudr._plotting.models import Model
 from gpudr._plotting.quality import MEASURES, Judge, read_data, read_maps
 from gpudr._plotting.sampling import sample
@@ -177,6 +177,7 @@ def biplot(
         For a `PCA` with no `X`, its data. The arrows are then its `components_`, times their
         standard deviations if it whitens. Otherwise a table is fitted to the two components that
         are drawn: a numeric variable is an arrow of length √r², and a class is at its centroid.
+        A result of `fit_variables` in more dimensions is projected, and the picture says so.
     color
         As in `embedding`.
     species : array of shape (n_samples, n_species) or None, default=None
@@ -229,8 +230,9 @@ def interactive(
     palette: Palette | None = None,
     discrete: bool | None = None,
     title: str | None = None,
+    max_points: int | None = MOST_POINTS,
 ) -> plotly.graph_objects.Figure:
-    """Draw every point of a map in 2 or 3 dimensions, to zoom, turn and point at in a browser.
+    """Draw a map in 2 or 3 dimensions, to zoom, turn and point at in a browser.
 
     It needs Plotly, from the `interactive` extra.
 
@@ -241,6 +243,8 @@ def interactive(
     hover : column, frame, dictionary of columns, or None
         Shown under the pointer, after the point's name (or row number) and its `color`. It is
         matched like `color`. Markup in it stays text.
+    max_points : int or None, default=60000
+        As in `embedding`, but only in 3-D, where more points are slow to turn without a GPU.
 
     Returns
     -------
@@ -255,11 +259,12 @@ def interactive(
     'row 1<br>depth: 7'
     """
     optional("matplotlib", "interactive")  # for its colours
+    check_integer("max_points", max_points, optional=True)
     shown = read_coordinates(Y, X).shown(components)
     n, names = len(shown.points), shown.sample_names
     colors = read_colors(color, n, names, discrete, palette)
     columns = [] if hover is None else read_columns(hover, n, names, "hover")
-    return interactive_map(shown, colors, columns, title)
+    return interactive_map(shown, colors, columns, title, max_points)
 
 
 @public_call
@@ -306,7 +311,8 @@ def compare(
         Of more points, a fixed sample of so many is measured, and the picture says so.
     backend : {"auto", "numpy", "cupy"} or None, default=None
     components, **options
-        As in `embedding`, such as `labels`, `palette`, `hulls` or `s`.
+        As in `embedding`, such as `labels`, `palette`, `hulls` or `s`. With ``edges=True``, a map
+        that has no graph of its own shows that of the first which has one.
 
     Returns
     -------
@@ -336,14 +342,14 @@ def compare(
         each.shown(components, axes[at] if axes else None)
         for at, each in enumerate(read_maps(named, given))
     ]
-    look = look_of(maps[0], color, **options)
+    looks = looks_of(maps, color, **options)
     chosen = sample(given.n, max_measured or given.n, generator(None))
     judge = Judge(given, metric is None, measures, n_neighbors, chosen, backend)
     titles = [
         [str(key), *judge.lines(item, shown)]
         for (key, item), shown in zip(named, maps, strict=True)
     ]
-    return show_panels(maps, titles, look, axes)
+    return show_panels(maps, titles, looks, axes)
 
 
 def scree(model: Data, *, ax: Axes | None = None, title: str | None = None, **style: Any) -> Axes:

@@ -62,3 +62,7 @@ def stress_caption(model: MDS, width: int) -> str:
     words = f"{name} {model.stress_:{digits}}" + f" in {k} dimensions" * (width < k)
     landmarks = model._model.landmarks
     return words if landmarks is None else f"{words} among {len(landmarks):,} landmarks"
+
+
+def map_caption(model: Model, width: int) -> list[str]:
+    return [stress_caption(model, width)] if isinstance(model, MDS) else []

@@ -1,9 +1,9 @@
 """How much a picture holds before it is drawn from a sample, which it then says."""
 
-MOST_POINTS = 60_000  # that Matplotlib draws in about half a second
+MOST_POINTS = 60_000  # that Matplotlib draws, or a browser with no GPU turns, in about a second
 MOST_EDGES = 100_000  # in about a second
 RASTERIZED_FROM = 5000  # markers or edges: a vector file with each of more is slow to open
-ROUND_SOLID_MARKERS = 20_000  # up to which an interactive 3-D map has them; squares turn faster
+ROUND_SOLID_MARKERS = 5000  # up to which an interactive 3-D map has them; squares turn faster
 
 MOST_LABELS = 500  # more than a page has room for
 LABEL_POSITIONS = 1200  # tried for each label

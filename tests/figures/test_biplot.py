@@ -81,6 +81,13 @@ def test_only_the_strong_and_the_significant():
     assert ax.texts[-1].get_text() == "1 of 3 arrows"
 
 
+def test_a_fit_in_more_dimensions_is_told():
+    Y = cloud(40, 4)
+    for k in (2, 4):
+        ax = plot.biplot(Y, fit_variables(Y[:, :k], {"depth": Y.sum(axis=1)}))
+        assert captions(ax)[1:] == ["variables were fitted in 4 dimensions"] * (k == 4)
+
+
 def test_a_pca_with_its_data_takes_other_variables():
     ax = plot.biplot(PCA(2).fit(FLOWERS), {"kind": IRIS.target}, X=FLOWERS)
     assert list(labelled(ax)) == ["kind"]

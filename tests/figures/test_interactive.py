@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from pictures import IRIS, cloud
 
-from gpudr import ClassicalMDS, plot
+from gpudr import MDS, ClassicalMDS, plot
 
 
 @pytest.mark.parametrize(("d", "kind"), [(2, "scattergl"), (3, "scatter3d")])
@@ -56,6 +56,27 @@ def test_large_classes_are_interleaved_and_have_one_legend_entry():
     assert [trace.legendgroup for trace in traces] == list("010101")
     assert [trace.name for trace in traces if trace.showlegend] == ["0", "1"]
     assert sorted(np.concatenate([trace.customdata for trace in traces])) == list(range(6000))
+
+
+@pytest.mark.parametrize("kind", ["classes", "values", "colours"])
+def test_only_a_solid_map_is_sampled_and_its_points_keep_their_rows(kind):
+    Y, rows = cloud(3000, 3), np.arange(3000)
+    hexes = np.array([f"#{row:06x}" for row in rows])
+    color = {"classes": rows % 2, "values": rows / 2, "colours": hexes}[kind]
+    assert sum(len(trace.x) for trace in plot.interactive(Y[:, :2], max_points=900).data) == 3000
+    figure = plot.interactive(Y, color, max_points=900)
+    assert figure.layout.annotations[0].text == "900 of 3,000 points"
+    assert sum(len(trace.x) for trace in figure.data) == 900
+    for trace in figure.data:
+        np.testing.assert_array_equal(np.c_[trace.x, trace.y, trace.z], Y[trace.customdata])
+        shown = int(trace.name) if kind == "classes" else trace.marker.color
+        np.testing.assert_array_equal(shown, color[trace.customdata])
+
+
+def test_the_stress_is_shown():
+    model = MDS(metric_mds=False, n_init=1).fit(cloud(20, 4))
+    (caption,) = plot.interactive(model).layout.annotations
+    assert caption.text == f"non-metric Stress-1 {model.stress_:.3f}"
 
 
 def test_without_plotly_the_extra_is_named(monkeypatch):

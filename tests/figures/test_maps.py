@@ -363,6 +363,16 @@ def test_labels_follow_a_turning_map_in_a_subfigure():
         assert Text.get_window_extent(ax.texts[0]).padded(10).contains(*marker)
 
 
+def test_a_legend_keeps_off_the_z_axis():
+    ax = plot.embedding(
+        cloud(40, 3) @ np.diag([1, 1.5, 3]), [f"substrate {k}" for k in range(8)] * 5
+    )
+    render(ax)
+    legend = ax.get_legend().get_window_extent()
+    assert not legend.overlaps(ax.zaxis.get_tightbbox())
+    assert legend.x1 <= ax.figure.bbox.x1
+
+
 def test_two_maps_share_a_legend_of_the_callers():
     ax = plot.embedding(cloud(), label="first")
     plot.embedding(cloud() + 1, ax=ax, label="second").legend()

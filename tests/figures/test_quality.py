@@ -167,6 +167,14 @@ def test_kernel_pca_has_shares_unless_its_trace_is_negative():
     np.testing.assert_array_equal(ax.lines[0].get_ydata(), model.eigenvalues_)
 
 
+def test_each_panel_shows_its_own_graph():
+    X = cloud(40, 3)
+    sparse, dense = (Isomap(n_neighbors=k).fit(X) for k in (5, 9))
+    figure = plot.compare(X, [PCA(2).fit(X), sparse, dense], measures=[], edges=True)
+    edges = [len(ax.collections[1].get_segments()) for ax in figure.axes]
+    assert edges == [model.graph_.nnz / 2 for model in (sparse, sparse, dense)]
+
+
 def test_a_graph_layout_is_measured_against_its_paths():
     graph = nx.relabel_nodes(nx.petersen_graph(), lambda k: f"v{k}")
     paths = squareform(nx.floyd_warshall_numpy(graph))

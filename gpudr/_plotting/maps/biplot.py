@@ -108,6 +108,8 @@ def read_biplot(
         caption = [f"arrows: {'√r²' if pca is None else 'loadings'} × {scale:g}"]
     if max_p is not None:
         caption = [", ".join([*caption, f"p ≤ {max_p:g}"])]
+    if isinstance(variables, FittedVariables) and (k := variables.directions.shape[1]) > 2:
+        caption.append(f"variables were fitted in {k} dimensions")
     tips = Marks(longest.names, origin + scale * longest.at)
     return Biplot(origin, tips, centroids, averages, caption, note)
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudr._estimators.mds import MDS
 from gpudr._plotting.arguments import Coordinates
 from gpudr._plotting.canvas import (
     LITERAL,
@@ -24,7 +23,7 @@ from gpudr._plotting.maps.labels import Label, place_labels
 from gpudr._plotting.maps.legends import explain
 from gpudr._plotting.maps.look import Look
 from gpudr._plotting.maps.overlays import draw_edges, draw_groups
-from gpudr._plotting.models import stress_caption
+from gpudr._plotting.models import map_caption
 from gpudr._plotting.sampling import drawing_order
 from gpudr._runtime.parameters import generator
 
@@ -69,8 +68,9 @@ class _Drawn:
             taken = [
                 Bbox.from_extents(right - width, bottom, right, bottom + height * (len(note) + 1))
             ]
-            if self.caption:
-                taken.append(self.caption.get_window_extent())
+            taken += [
+                box.get_window_extent() for box in (self.caption, self.ax.get_legend()) if box
+            ]
             placed = place_labels(self.ax, self.labels, self.points, taken)
             note = note + count_of(placed, len(self.labels), "labels")
         add_note(self.ax, note)
@@ -82,8 +82,7 @@ def show_map(
     width = shown.points.shape[1]
     _check_flat([shown], look)
     ax = ax or new_axes(_LINE_FIGURE if width == 1 else None, _projection(shown))
-    caption = [stress_caption(shown.model, width)] if isinstance(shown.model, MDS) else []
-    drawn = _draw(ax, shown, look, caption, biplot)
+    drawn = _draw(ax, shown, look, map_caption(shown.model, width), biplot)
     if look.legend:
         explain(look, drawn.markers, ax)
     titled(ax, title)
@@ -92,17 +91,17 @@ def show_map(
 
 
 def show_panels(
-    maps: list[Coordinates], titles: list[list[str]], look: Look, axes: Sequence[Axes]
+    maps: list[Coordinates], titles: list[list[str]], looks: list[Look], axes: Sequence[Axes]
 ) -> Figure:
-    _check_flat(maps, look)
+    _check_flat(maps, looks[0])
     axes, beside = (axes, axes[-1]) if axes else _new_panels(maps)
-    panels = [_draw(ax, shown, look, []) for ax, shown in zip(axes, maps, strict=True)]
+    panels = [_draw(ax, shown, look, []) for ax, shown, look in zip(axes, maps, looks, strict=True)]
     height = max(map(len, titles))
     for ax, lines in zip(axes, titles, strict=True):
         padding = "\n" * (height - len(lines))  # so that the names stand level
         ax.set_title("\n".join(lines) + padding, fontsize="medium", **LITERAL)
-    if look.legend:
-        explain(look, panels[-1].markers, beside)
+    if looks[-1].legend:
+        explain(looks[-1], panels[-1].markers, beside)
     _finish(panels)
     return axes[0].figure.figure
 

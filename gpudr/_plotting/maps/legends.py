@@ -44,11 +44,13 @@ def explain(look: Look, markers: PathCollection, beside: Axes) -> None:
         return
     is_long = len(entries) > _LONG_LEGEND
     options: Style = {"handletextpad": 0.1, "columnspacing": 0.5, "alignment": "left"}
-    if has_layout and (is_flat or is_long):
+    if has_layout and (is_flat or not has_bar):
         corner = 1, _SHAPES_TOP if has_bar else 1
+        if not is_flat:  # its box is square, and the layout makes too little room beside a gap
+            beside.set_anchor("E")
         options |= {"loc": "upper left", "bbox_to_anchor": corner, "frameon": False}
     else:
-        options["loc"] = "best" if is_flat else "upper right"
+        options["loc"] = "best" if is_flat else "upper left"
     if is_long:
         columns = -(-len(entries) // _COLUMN_ENTRIES)
         options |= {"ncols": columns, "fontsize": "x-small", "labelspacing": 0.3}

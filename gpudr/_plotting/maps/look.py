@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -95,6 +95,20 @@ def look_of(
     )
 
 
+def looks_of(maps: list[Coordinates], color: Data, **options: Any) -> list[Look]:
+    """With ``edges=True``, each map shows its own graph, or else the first that there is."""
+    with_graphs = [at for at, shown in enumerate(maps) if _own_graph(shown) is not None]
+    looks = [look_of(maps[min(with_graphs, default=0)], color, **options)] * len(maps)
+    if options.get("edges") is True:
+        for at in with_graphs[1:]:
+            looks[at] = replace(looks[at], edges=_read_edges(True, maps[at]))
+    return looks
+
+
+def _own_graph(shown: Coordinates) -> sp.csr_array | None:
+    return shown.model._model.graph if isinstance(shown.model, MDS | Isomap) else None
+
+
 def _read_shapes(marker: Data, n: int, names: Labels | None) -> Classes | None:
     """None for what Matplotlib takes as one marker: a name, a tuple, a path or its vertices."""
     is_column = not isinstance(marker, tuple) and len(np.shape(as_entries(marker))) == 1
@@ -125,7 +139,7 @@ def _read_edges(edges: Any, shown: Coordinates) -> np.ndarray:
     """Each edge once, and no loops."""
     n, names = len(shown.points), shown.sample_names
     if edges is True:
-        graph = shown.model._model.graph if isinstance(shown.model, MDS | Isomap) else None
+        graph = _own_graph(shown)
         if graph is None:
             raise ValueError(
                 "edges=True draws the graph_ of an Isomap, or the graph that an MDS has laid out. "
