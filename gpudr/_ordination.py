@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpudr._algorithms.ordination.procrustes import align
-from gpudr._algorithms.ordination.variables import Regression
+from gpudr._algorithms.ordination.variables import Regression, centroids
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, to_host
 from gpudr._runtime.devices.recovery import public_call
@@ -172,14 +172,14 @@ def fit_variables(
         observed = regression.r2(np.arange(n)[None])[0, :]
         p_values = regression.p_values(observed, permutations, rng)
         directions, r2, p_values = map(data.restore, (regression.directions(), observed, p_values))
-        centroids = {}
-        for (name, factor), groups in zip(factors.items(), regression.groups, strict=True):
-            means = data.restore(groups.centroids(points))
-            centroids[name] = {level: means[at, :] for at, level in enumerate(factor.levels)}
+        means = {}
+        for name, factor in factors.items():
+            rows = data.restore(centroids(points, factor))
+            means[name] = {level: rows[at, :] for at, level in enumerate(factor.levels)}
     if _is_pandas(variables):
         directions = _labelled(directions, names[:count], data.columns)
         r2, p_values = _labelled(r2, names), _labelled(p_values, names)
-    return FittedVariables(names, directions, r2, p_values if permutations else None, centroids)
+    return FittedVariables(names, directions, r2, p_values if permutations else None, means)
 
 
 def read_map(Y: Any, name: str) -> Input:

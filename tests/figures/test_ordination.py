@@ -62,6 +62,36 @@ def test_indifferent_to_units_and_origin(unit):
     assert_close(moved.r2, fit_variables(Y, values).r2, 1e-9)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("own", "other"), [(1e200, 1e-200), (1e-200, 1e200), (1e307, 1e307)])
+def test_procrustes_across_the_range_of_float64(xp, own, other):
+    A, B = cloud(40, 2) + 5, cloud(40, 2, 1) - 2
+    fit, expected = procrustes(xp(A * own), xp(B * other)), procrustes(A, B)
+    for name in ("embedding", "translation", "residuals"):
+        assert_close(xp.back(getattr(fit, name)) / own, getattr(expected, name), 1e-12)
+    assert fit.scale == pytest.approx(expected.scale * (own / other), rel=1e-12, abs=0)
+    fit = procrustes(xp(A * own), xp(B * other), scale=False)
+    unit = max(own, other)
+    A, B = ((Y - Y.mean(axis=0)) * (size / unit) for Y, size in ((A, own), (B, other)))
+    residuals = np.linalg.norm(A - B @ expected.rotation, axis=1)
+    assert_close(xp.back(fit.residuals) / unit, residuals, 1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+def test_variables_and_maps_near_the_largest_number(xp):
+    Y, depth = MAP.to_numpy() / 4, np.sign(META.depth.to_numpy())
+    fit = fit_variables(xp(Y * 1e308), {"depth": depth * 1e308, "soil": list(META.soil)})
+    assert xp.back(fit.r2)[0] == pytest.approx(LinearRegression().fit(Y, depth).score(Y, depth))
+    assert_close(xp.back(fit.centroids["soil"]["peat"]) / 1e308, Y[MAP.east > 0].mean(axis=0))
+
+
+def test_a_far_point_moves_only_its_own_centroid():
+    Y = MAP.copy()
+    Y.loc[META.soil.idxmin()] = 1e20
+    peat = fit_variables(Y, META).centroids["soil"]["peat"]
+    assert_close(peat, MAP[META.soil == "peat"].mean())
+
+
 def test_procrustes_matches_names():
     moved = 3 * MAP[["north", "east"]].iloc[::-1]
     moved.loc["another"] = 1.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import array_api_extra as xpx
 import numpy as np
 
-from gpudr._algorithms.units import max_abs
+from gpudr._algorithms.units import in_units, max_abs, unit_for
 from gpudr._runtime.devices.device import Array, Device, to_host
 
 
@@ -18,36 +18,52 @@ class Alignment(NamedTuple):
     disparity: float
 
 
+class _Standardized(NamedTuple):
+    """A map is ``(shape * size + mean) * unit``."""
+
+    shape: Array  # centred, and with a sum of squares of 1
+    size: float
+    mean: Array
+    unit: float
+
+
 def align(target: Array, moved: Array, scale: bool, device: Device) -> Alignment:
     """Both are in float64. The narrower is taken to have further axes of zeros."""
     xp = device.xp
     width = max(target.shape[1], moved.shape[1])
-    A, target_mean, target_size = _standardized(_padded(target, width), "target", device)
-    B, moved_mean, moved_size = _standardized(_padded(moved, width), "moved", device)
-    U, singular_values, Vt = np.linalg.svd(to_host(B.T @ A))
+    A = _standardized(_padded(target, width), "target", device)
+    B = _standardized(_padded(moved, width), "moved", device)
+    U, singular_values, Vt = np.linalg.svd(to_host(B.shape.T @ A.shape))
     rotation = device.asarray(U @ Vt)
     correlation = float(singular_values.sum())
-    factor = correlation * target_size / moved_size if scale else 1.0
-    turned = B @ rotation
-    fitted = turned * (factor * moved_size / target_size)  # in the units of A
-    return Alignment(
-        embedding=fitted * target_size + target_mean,
-        rotation=(U @ Vt)[: moved.shape[1]],
-        scale=factor,
-        translation=target_mean - factor * (moved_mean @ rotation),
-        residuals=xp.linalg.vector_norm(A - fitted, axis=1) * target_size,
-        # This is 1 - correlation², which would lose the digits of a close fit.
-        disparity=float(xp.sum((A - correlation * turned) ** 2)),
-    )
+    turned = B.shape @ rotation
+    # The two maps' own units may be further apart than float64 can say.
+    unit = A.unit if scale else max(A.unit, B.unit)
+    target_size = A.size * (A.unit / unit)
+    target_mean = A.mean * (A.unit / unit)
+    size = correlation * target_size if scale else B.size * (B.unit / unit)
+    larger = max(size, target_size)
+    misfit = A.shape * (target_size / larger) - turned * (size / larger)
+    with np.errstate(over="ignore"):
+        return Alignment(
+            embedding=(turned * size + target_mean) * unit,
+            rotation=(U @ Vt)[: moved.shape[1]],
+            scale=size / B.size * (unit / B.unit) if scale else 1.0,
+            translation=(target_mean - B.mean @ rotation * (size / B.size)) * unit,
+            residuals=xp.linalg.vector_norm(misfit, axis=1) * larger * unit,
+            # This is 1 - correlation², which would lose the digits of a close fit.
+            disparity=float(xp.sum((A.shape - correlation * turned) ** 2)),
+        )
 
 
 def _padded(Y: Array, width: int) -> Array:
     return xpx.pad(Y, ((0, 0), (0, width - Y.shape[1])))
 
 
-def _standardized(Y: Array, name: str, device: Device) -> tuple[Array, Array, float]:
-    """Centred and with a sum of squares of 1; and the mean and the size that were taken out."""
+def _standardized(Y: Array, name: str, device: Device) -> _Standardized:
     xp = device.xp
+    unit = unit_for(max_abs(Y, device))
+    Y = in_units(Y, unit)
     centered = Y - Y[0, :]  # exactly zero where all are equal
     shift = xp.mean(centered, axis=0)
     centered -= shift
@@ -56,4 +72,4 @@ def _standardized(Y: Array, name: str, device: Device) -> tuple[Array, Array, fl
         raise ValueError(f"All points of {name} are in one place, so there is nothing to align.")
     centered /= extent
     norm = float(xp.linalg.vector_norm(centered))
-    return centered / norm, Y[0, :] + shift, extent * norm
+    return _Standardized(centered / norm, extent * norm, Y[0, :] + shift, unit)

@@ -7,7 +7,7 @@ import numpy as np
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
 from gpudr._runtime.blocks import slices
-from gpudr._runtime.devices.device import Array, Device
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.inputs.metadata import Factor
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import block_length
@@ -87,14 +87,18 @@ class Groups:
         at_bounds = take(running, self.bounds, axis=1)
         return at_bounds[:, 1:, :] - at_bounds[:, :-1, :]
 
-    def centroids(self, Y: Array) -> Array:
-        return self.sums(Y[None, ...])[0, ...] / self.sizes
+
+def centroids(Y: Array, factor: Factor) -> np.ndarray:
+    """Each class is summed by itself, so that a far point costs the others no digits."""
+    shares = to_host(Y) / np.bincount(factor.codes)[factor.codes, None]
+    return np.stack([np.bincount(factor.codes, axis) for axis in shares.T], axis=1)
 
 
 def _unit_columns(values: Array, device: Device) -> Array:
     """Centred and of length 1. A constant column is zero."""
     xp = device.xp
-    Z = values - values[0, :]  # exactly zero where all are equal
+    Z = values / 2  # whose differences cannot overflow
+    Z -= values[0, :] / 2  # exactly zero where all are equal
     extents = xp.max(xp.abs(Z), axis=0)
     Z /= xp.where(extents > 0, extents, 1.0)
     Z -= xp.mean(Z, axis=0)
