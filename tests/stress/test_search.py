@@ -169,3 +169,13 @@ def test_smacof_does_not_stop_early_beside_a_far_point(far):
     D = table(X)
     least = MDS(metric="precomputed", n_init=1).fit(D).stress_
     assert MDS(metric="precomputed", solver="smacof").fit(D).stress_ < 1.03 * least
+
+
+@pytest.mark.parametrize("fill", [1e7, 1e9, 1e12])
+@pytest.mark.parametrize("weighting", [None, "sammon"])
+def test_rows_that_share_a_fill_value_keep_their_layout(xp, fill, weighting):
+    X = cloud(50, 3)
+    X[:6, 0] = fill
+    Y = xp.back(MDS(3, weighting=weighting).fit_transform(xp(X)))
+    for rows in (slice(6), slice(6, 50)):
+        assert_close(table(Y[rows]), table(X[rows]), 0.01)

@@ -15,6 +15,7 @@ from gpudr._algorithms.stress.descents import StressOptions, classical_start, de
 from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities
 from gpudr._algorithms.stress.initialization import (
     START_ERROR,
+    first_within,
     procrustes_rotation,
     separate_coincident,
     unit_columns,
@@ -38,6 +39,7 @@ _OUTSIDE = 3  # times the ordinary points' radius: beyond all their distances, s
 _MAX_STEPS = 300
 # Weighted steps go half way, and would stall one rounding error short of a huge distance.
 _WEIGHTED_OVERSHOOT = 1.5
+_NARROW = 1e-4  # a group's size over its distance, under which a rough map may not show its layout
 _SAMPLED = 64  # far points
 _ARRIVED = 1e-4  # of the usual distance
 _ROUNDING = 1e-15  # of the largest distance
@@ -115,8 +117,32 @@ def _join_far_points(
     Y = Y - np.median(Y[:, ~far], axis=1, keepdims=True)
     if not keeps_units:
         Y = unit_columns(Y) * _OUTSIDE * np.linalg.norm(ordinary, axis=0).max()
+    else:
+        _lay_out_groups(Y, far, objective, options)
     Y[:, ~far] = _rotate_toward(ordinary, Y[:, far], far, objective.dissimilarities)
     return separate_coincident(objective.device.asarray(Y), objective, START_ERROR["float64"])
+
+
+def _lay_out_groups(
+    Y: np.ndarray, far: np.ndarray, objective: Objective, options: StressOptions
+) -> None:
+    """In place. Rows that share a fill value get their own classical map.
+
+    Its last axis lies along the line of sight, where equal distances to the others flatten it.
+    """
+    dissimilarities = objective.dissimilarities
+    points = np.flatnonzero(far)
+    leaders = first_within(dissimilarities, points, FAR)
+    for leader in np.intersect1d(leaders[leaders != points], points[leaders == points]):
+        group = points[leaders == leader]
+        own = dissimilarities.subset(group, float64=True)
+        conversion = own.unit / dissimilarities.unit
+        if not 0 < own.extent * conversion < _NARROW * np.abs(Y[:, leader]).max():
+            continue
+        with Passes(own) as passes:
+            layout = classical_start(Objective(own, passes, objective.transformation), options)
+        sight_first = np.linalg.qr(Y[:, [leader]], mode="complete")[0]
+        Y[:, group] = Y[:, [leader]] + sight_first @ to_host(layout)[::-1] * conversion
 
 
 def _rotate_toward(
@@ -166,5 +192,5 @@ def _warn_if_blurred(dissimilarities: Dissimilarities, far: np.ndarray) -> None:
         warn(
             f"In X, row {first} and row {second} lie close together, but up to "
             f"{dissimilarities.extent * dissimilarities.unit:.3g} from other rows. The map cannot "
-            "hold both scales, so the layout among such rows is lost. Correct or remove them."
+            "hold both scales, so the layout among such rows may be lost. Correct or remove them."
         )

@@ -178,7 +178,7 @@ def separate_coincident(Y: Array, objective: Objective, error: float, guide: Gui
     pile = np.cumsum(np.r_[0, ~meets_next])[in_pile]
     points = order[in_pile]
     # Duplicates may stay together, so they share their first one's jitter.
-    original = _first_duplicates(objective.dissimilarities, points)
+    original = first_within(objective.dissimilarities, points, DUPLICATE)
     mixed_piles = pile[1:][(np.diff(pile) == 0) & (np.diff(original) != 0)]
     moves = np.isin(pile, mixed_piles)
     if not moves.any():
@@ -196,7 +196,7 @@ def expand_flat_axes(Y: Array, objective: Objective, guide: Guide) -> Array | No
     if not flat.shape[1]:
         return None
     jitter = flat @ (flat.T @ _jitter(start, objective, guide))
-    original = _first_duplicates(objective.dissimilarities, np.arange(start.shape[1]))
+    original = first_within(objective.dissimilarities, np.arange(start.shape[1]), DUPLICATE)
     return Y + objective.device.asarray(jitter[:, original])
 
 
@@ -208,12 +208,12 @@ def _jitter(start: np.ndarray, objective: Objective, guide: Guide) -> np.ndarray
     return _JITTER * (procrustes_rotation(start @ layout.T) @ layout + noise)
 
 
-def _first_duplicates(dissimilarities: Dissimilarities, points: np.ndarray) -> np.ndarray:
-    """For each of these points, the first of its duplicates, which may be itself."""
+def first_within(dissimilarities: Dissimilarities, points: np.ndarray, reach: float) -> np.ndarray:
+    """For each of these points, the first within so many usual distances, which may be itself."""
     device = dissimilarities.device
 
     def first(block: slice) -> np.ndarray:
-        same = dissimilarities.rows(points[block]) <= DUPLICATE * dissimilarities.typical
+        same = dissimilarities.rows(points[block]) <= reach * dissimilarities.typical
         same |= ~off_diagonal(points[block], dissimilarities.n, device)
         return to_host(device.xp.argmax(device.asarray(same, np.int8), axis=1))
 
