@@ -11,6 +11,7 @@ from scipy.spatial.distance import squareform
 from sklearn.base import clone
 from support import assert_close, table
 
+import gpudr
 from gpudr import MDS, ClassicalMDS, Isomap, kneighbors_graph, metrics, pairwise_distances
 
 each_metric = pytest.mark.parametrize(
@@ -166,3 +167,9 @@ def test_a_bad_pseudocount(pseudocount):
         pairwise_distances(np.ones((2, 2)), metric="aitchison", pseudocount=pseudocount)
     with pytest.raises(ValueError, match="no parameter 'pseudocount'"):
         pairwise_distances(np.ones((2, 2)), metric="hellinger", pseudocount=pseudocount)
+
+
+def test_every_dense_copy_of_sparse_counts_is_counted():
+    X = sp.random_array((1000, 5000), density=0.001, rng=0)  # 40 MB if dense
+    with gpudr.config_context(memory_limit="60MB"), pytest.raises(MemoryError, match="sparse"):
+        kneighbors_graph(X, 3, metric="aitchison", pseudocount=1)

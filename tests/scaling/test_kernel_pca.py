@@ -251,6 +251,19 @@ def test_memory_stays_within_the_limit(kernel):
     assert peak < 12e6
 
 
+def test_wide_sparse_points_are_made_dense_a_few_at_a_time():
+    X = sp.random_array((60, 12_000), density=0.01, rng=0, format="csr")  # 6 MB if dense
+    expected = reference(pairwise_kernels(X.toarray(), metric="additive_chi2"), 2).eigenvalues_
+    with gpudr.config_context(memory_limit="4MB", backend="numpy"):
+        model = gpudr.KernelPCA(2, kernel="additive_chi2").fit(X[:5])  # loads the kernels
+        tracemalloc.start()
+        model.fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 4e6
+    assert_close(model.eigenvalues_, expected)
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 @pytest.mark.parametrize(
     ("dtype", "offset", "scale"),

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.metrics.pairwise import additive_chi2_kernel, pairwise_kernels
 
-from gpudr._algorithms.pairwise.blocks import block_distances
+from gpudr._algorithms.pairwise.blocks import Block, block_distances
 from gpudr._algorithms.pairwise.metrics import Metric, MetricParams, densified
 from gpudr._algorithms.pairwise.prepared import PreparedPoints
 from gpudr._algorithms.pairwise.source import Index
@@ -109,11 +109,16 @@ def coordinates(points: PreparedPoints) -> Array:
 def _of_pairs(
     kernel: Kernel, A: PreparedPoints, rows: Index, B: PreparedPoints, columns: slice
 ) -> np.ndarray:
-    X, Y = (_host_rows(points, index) for points, index in ((A, rows), (B, columns)))
     if callable(kernel.name):
+        X, Y = _host_rows(A, rows), _host_rows(B, columns)
         return pairwise_kernels(X, Y, kernel.name, **kernel.params)
-    values = additive_chi2_kernel(densified(X, HOST, None), densified(Y, HOST, None))
+    values = Block(A, rows, B, columns).in_strips(_additive_chi2)
     return np.expm1(kernel.gamma * values) if kernel.name == "chi2" else values
+
+
+def _additive_chi2(block: Block) -> np.ndarray:
+    X, Y = _host_rows(block.A, block.rows), _host_rows(block.B, block.columns)
+    return additive_chi2_kernel(densified(X, HOST, None), densified(Y, HOST, None))
 
 
 def _host_rows(points: PreparedPoints, index: Index) -> Array:

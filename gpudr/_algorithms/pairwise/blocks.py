@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -33,13 +33,13 @@ def block_distances(
     A: PreparedPoints, rows: Index, B: PreparedPoints, columns: slice, dtype: np.dtype
 ) -> Array:
     """Distances from some of A's points to a run of B's; infinite if `dtype` cannot hold them."""
-    block = _Block(A, rows, B, columns)
+    block = Block(A, rows, B, columns)
     with np.errstate(over="ignore", invalid="ignore"):
         distances = _native(block) if A.metric.native else block.in_strips(_on_host)
         return cast(distances, dtype, A.device)
 
 
-def _native(block: "_Block") -> Array:
+def _native(block: "Block") -> Array:
     A, B = block.A, block.B
     metric = A.metric
     raw = _squared_euclidean(block) if metric.euclidean_order else _OTHERS[str(metric.name)](block)
@@ -55,19 +55,21 @@ def _native(block: "_Block") -> Array:
 
 
 @dataclass
-class _Block:
+class Block:
     A: PreparedPoints
     rows: Index
     B: PreparedPoints
     columns: slice
 
-    def in_strips(self, function: Callable[["_Block"], Array]) -> Array:
+    def in_strips(self, function: Callable[["Block"], Array]) -> Array:
         """For a `function` that makes sparse points dense, a few at a time."""
         if not self.A.sparse:
             return function(self)
         length = block_length(HOST, 8 * self.A.points.shape[1], tuning.DENSIFIED_BYTES)
+        rows = np.arange(self.A.n)[self.rows]
+        bands = [rows[band] for band in slices(len(rows), length)]
         strips = slices(self.columns.stop, length, self.columns.start)
-        return np.hstack([function(replace(self, columns=strip)) for strip in strips])
+        return np.block([[function(Block(self.A, i, self.B, j)) for j in strips] for i in bands])
 
     def dense_sums(self, kind: int) -> Array:
         """Over every coordinate."""
@@ -107,7 +109,7 @@ class _Block:
         sums[close] = self.A.device.asarray(exact, dtype_of(sums))
 
 
-def _squared_euclidean(block: _Block) -> Array:
+def _squared_euclidean(block: Block) -> Array:
     A = block.A
     if A.sparse:
         return block.sparse_sums()
@@ -126,17 +128,17 @@ def _squared_euclidean(block: _Block) -> Array:
     return squares
 
 
-def _manhattan(block: _Block) -> Array:
+def _manhattan(block: Block) -> Array:
     return block.sparse_sums() if block.A.sparse else block.dense_sums(dense.ABSOLUTE)
 
 
-def _hamming(block: _Block) -> Array:
+def _hamming(block: Block) -> Array:
     unequal = block.sparse_sums() if block.A.sparse else block.dense_sums(dense.UNEQUAL)
     unequal /= block.A.points.shape[1]
     return unequal
 
 
-def _jaccard(block: _Block) -> Array:
+def _jaccard(block: Block) -> Array:
     """The points are zeros and ones, so their products are exact."""
     A, B = block.A, block.B
     xp = A.device.xp
@@ -150,7 +152,7 @@ def _jaccard(block: _Block) -> Array:
     return 2 * differing / xp.maximum(differing + sizes, 1.0)
 
 
-def _bray_curtis(block: _Block) -> Array:
+def _bray_curtis(block: Block) -> Array:
     """Rows with nothing in common are exactly 1 apart, since such ties are many."""
     A, B = block.A, block.B
     xp = A.device.xp
@@ -168,7 +170,7 @@ def _bray_curtis(block: _Block) -> Array:
     return total / xp.where(sums > 0, sums, 1.0)
 
 
-_OTHERS: dict[str, Callable[[_Block], Array]] = {
+_OTHERS: dict[str, Callable[[Block], Array]] = {
     "braycurtis": _bray_curtis,
     "chebyshev": lambda block: block.dense_sums(dense.LARGEST),
     "hamming": _hamming,
@@ -178,7 +180,7 @@ _OTHERS: dict[str, Callable[[_Block], Array]] = {
 }
 
 
-def _on_host(block: _Block) -> np.ndarray:
+def _on_host(block: Block) -> np.ndarray:
     A, B = block.A, block.B
     X = densified(A.points[block.rows], HOST, np.float64)
     Y = densified(B.points[block.columns], HOST, np.float64)

@@ -7,9 +7,8 @@ its centered log-ratios (Aitchison 1986). Neither sees a row's total.
 import numpy as np
 import scipy.sparse as sp
 
-from gpudr._algorithms.pairwise.metrics import Metric, densified
+from gpudr._algorithms.pairwise.metrics import Metric, densified, require_dense
 from gpudr._kernels.csr import CsrArray, row_of
-from gpudr._kernels.subnormal import cast
 from gpudr._runtime.blocks import stack_blocks
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.memory import block_length
@@ -22,10 +21,11 @@ def transform_compositions(X: Array, metric: Metric, dtype: np.dtype, device: De
     """Rows whose Euclidean distances are the metric's. Only Hellinger's can stay sparse."""
     if metric.name == "hellinger" and sp.issparse(X):
         return _sparse_root_proportions(X).astype(dtype, copy=False)
-    X = densified(X, device, None) if sp.issparse(X) else X
+    if sp.issparse(X):
+        require_dense(X, 1, device)
 
     def block(rows: slice) -> Array:
-        values = cast(X[rows, :], np.float64, device)
+        values = densified(X[rows, :], device, np.float64)
         if metric.name == "hellinger":
             return _root_proportions(values, device)
         return _centered_log_ratios(values + metric.params.get("pseudocount", 0.0), device)

@@ -34,6 +34,7 @@ _BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 _PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"VI"}}
 _PARAMETERS |= {"hellinger": set(), "aitchison": {"pseudocount"}}
 _NUMBERS = {"p", "pseudocount"}  # the parameters that are no arrays
+_DENSE_COPIES = 4  # of sparse points, while a metric prepares them
 _HIGHEST_TREE_ORDER = 16  # higher powers could underflow in a tree
 
 
@@ -175,10 +176,15 @@ def fitted_metric(metric: Metric, data: Input) -> Metric:
     return Metric(metric.name, {"VI": inverse / deviations / deviations[:, None]})
 
 
+def require_dense(X: Array, copies: int, device: Device) -> None:
+    job = f"This metric, which makes a sparse {X.shape[0]:,} x {X.shape[1]:,} matrix dense,"
+    size = 8 * copies * math.prod(X.shape)
+    require_if_large(size, device, job, "Use the cosine or Euclidean metric")
+
+
 def densified(X: Array, device: Device, dtype: DTypeLike | None) -> Array:
     """`X` as a dense array on the device."""
     if sp.issparse(X):
-        job = f"This metric, which makes a sparse {X.shape[0]:,} x {X.shape[1]:,} matrix dense,"
-        require_if_large(8 * math.prod(X.shape), device, job, "Use the cosine or Euclidean metric")
+        require_dense(X, _DENSE_COPIES, device)
         X = X.toarray()
     return device.asarray(X) if dtype is None else cast(X, dtype, device)
