@@ -17,8 +17,8 @@ dependencies:
   - matplotlib-base
   - narwhals>=2.0
   - networkx
-  - numba>=0.61
-  - numpy>=2.1
+  - numba>=0.61.2
+  - numpy>=2.2.5
   - pandas
   - psutil
   - scikit-bio
