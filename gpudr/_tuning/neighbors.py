@@ -25,6 +25,7 @@ TREE_RADIUS_COUNT = 48  # points that a radius query has room for at first
 # Islands are looked for among so many points, and used if this fraction is outside the largest.
 ISLAND_POINTS = 1000
 ISLAND_FRACTION = 0.02
+ISLAND_SAMPLE_ROWS = 1000  # that are looked at first
 ISLAND_SPACINGS = 2  # the narrowest gap, in typical distances between nearest pivots
 NESTED_ISLAND_FRACTION = 0.75  # of the points, up to which an island is split again
 PIVOTS = 48  # in each round
@@ -34,13 +35,12 @@ STRAY_RATIO = 4  # of a point's distance from its pivot to the median
 # Principal components are tried for so many points and features, and kept if they hold this much.
 PROJECTED_POINTS = 4000
 PROJECTED_FEATURES = 256
-PROJECTED_VARIANCE = 0.7
-PROJECTED_AXES = 96
+PROJECTED_VARIANCE = 0.55
+PROJECTED_AXES = 80
 FEATURES_PER_AXIS = 6  # the fewest
 PROJECTION_SAMPLE_ROWS = 1000
 ORDERING_AXES = 8
-REFINED_FRACTION = 0.2  # of a tile, beyond which one product is quicker than single pairs
-REFINING_SAMPLE_STEP = 32  # between the rows from which that is estimated
+PRUNED_TILE_SIDE = 512  # a power of two, so that tiles are nodes of the order's tree
 
 # On Dask: the fewest points, the most rows in a task, and the fewest tasks.
 SPREAD_POINTS = 20_000

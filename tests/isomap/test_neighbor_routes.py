@@ -18,7 +18,6 @@ from gpudr._algorithms.neighbors.islands import find_islands
 from gpudr._algorithms.neighbors.kdtree import TreeSearch
 from gpudr._algorithms.neighbors.select import search_across, search_among, select_search
 from gpudr._algorithms.pairwise.points import CrossDistances
-from gpudr._kernels.distances import products
 from gpudr._kernels.jit import forms
 from gpudr._runtime.devices.device import HOST, device_of
 from gpudr._runtime.job import job_at
@@ -83,24 +82,51 @@ def test_a_tree_of_any_size(metric, n):
         )
 
 
+def with_near_copies(X):
+    X[-300:] = X[:300] + 1e-5 * normal(300, X.shape[1], 3)
+    return X
+
+
+FEW_COMPONENTS = {
+    "near copies": with_near_copies(flat(1500, 120, 4) + 0.1 * normal(1500, 120, 2)),
+    "far from the origin": flat(1500, 120, 4) + 0.1 * normal(1500, 120, 2) + 1e4,
+    "too close for integers": flat(1100, 201, 1),
+    "many stages": normal(1100, 300) / np.arange(1, 301) ** 0.6,
+    "clusters of noise": clusters(1500, 120, 2, 2),
+    "ties": (np.random.default_rng(0).random((1100, 200)) < 2 / np.arange(1, 201) ** 1.2) * 1.0,
+    "norms of all sizes": flat(1100, 120, 6) * np.geomspace(1e-6, 1e6, 1100)[:, None],
+}
+
+
 @compiled
-@pytest.mark.parametrize("offset", [0, 1e4])
+@pytest.mark.parametrize("name", FEW_COMPONENTS)
 @pytest.mark.parametrize("threads", [1, 3])
-def test_principal_components_rule_out_no_neighbor(monkeypatch, offset, threads):
-    X = flat(1500, 120, 4) + 0.1 * normal(1500, 120, 2) + offset
-    X[1200:] = X[:300] + 1e-5 * normal(300, 120, 3)
-    refined, refine = [], projected.refine
-    monkeypatch.setattr(projected, "refine", lambda *args: refined.append(refine(*args)))
+def test_principal_components_rule_out_no_neighbor(monkeypatch, name, threads):
+    monkeypatch.setattr(tuning, "PRUNED_TILE_SIDE", 256)
+    monkeypatch.setattr(tuning, "PROBED_ROWS", 1000)
+    X = FEW_COMPONENTS[name]
     D = cdist(X, X)
     with job_at(HOST, np.inf, threads), config_context(memory_limit="4MB"):
         prepared = points(X).prepared
         search = projected.ProjectedSearch(prepared, prepared)
+        assert search.sketches is not None
         np.testing.assert_array_equal(heads(k_neighbors(search, 7), 7), nearest(D, 7))
-        rows = np.arange(5, 1500, 3)
-        np.testing.assert_array_equal(heads(search.nearest(7, rows), 7), nearest(D, 7, False)[rows])
-    assert refined
-    short = search.projection.points
-    assert (products.squared_distances(short, short) <= D**2).all()
+        for rows in (np.arange(len(X)), np.arange(5, len(X), 3)):
+            index, distances, lower_bounds = search.candidates(rows, 7)
+            listed = np.isfinite(distances)
+            others = D[rows]
+            cells = np.nonzero(listed)[0], index[listed]
+            np.testing.assert_allclose(distances[listed], others[cells], 1e-12)
+            others[cells] = np.inf
+            assert (others.min(axis=1) >= lower_bounds).all()
+
+
+@compiled
+@pytest.mark.parametrize("name", ["far from the origin", "many stages", "clusters of noise"])
+def test_pruned_lists_are_proved_with_no_second_pass(name):
+    prepared = points(FEW_COMPONENTS[name]).prepared
+    found = projected.ProjectedSearch(prepared, prepared).candidates(np.arange(prepared.n), 7)
+    assert np.mean(found.distances[:, 6] < found.lower_bounds) > 0.99
 
 
 @compiled
@@ -109,7 +135,7 @@ def test_data_with_no_principal_components_is_not_projected():
     prepared = points(X).prepared
     search = projected.ProjectedSearch(prepared, prepared)
     np.testing.assert_array_equal(heads(k_neighbors(search, 4), 4), nearest(cdist(X, X), 4))
-    assert search.projection is None
+    assert search.sketches is None
 
 
 @pytest.mark.parametrize(
@@ -122,6 +148,7 @@ def test_data_with_no_principal_components_is_not_projected():
     ],
 )
 def test_islands_are_searched_one_by_one(xp, monkeypatch, X, count):
+    monkeypatch.setattr(tuning, "ISLAND_SAMPLE_ROWS", 80)
     monkeypatch.setattr(tuning, "ISLAND_POINTS", 200)
     D = cdist(X, X)
     with device_of(xp(X)).current():

@@ -1,6 +1,7 @@
 """Neighbours by a look at every pair."""
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -60,6 +61,12 @@ class BruteSearch(NeighborSearch):
         shared = max(tuning.SMALLEST_TILE_SIDE, math.ceil(self.n / (2 * threads_at(self.device))))
         return (side, side) if threads_at(self.device) == 1 else (min(side, shared),) * 2
 
+    def runs(self, longest: int) -> list[slice]:
+        """Of the points: nearly equal, and as many as a power of two."""
+        n = self.n
+        count = min(1 << ((n - 1) // longest).bit_length(), 1 << (n.bit_length() - 1))
+        return [slice(at * n // count, (at + 1) * n // count) for at in range(count)]
+
     def rounds(self, positions: np.ndarray) -> list[list[Tile]]:
         """Tiles for the rows at these positions. Those of one round have no row in common.
 
@@ -67,21 +74,22 @@ class BruteSearch(NeighborSearch):
         """
         m = len(positions)
         height, width = self.tile_shape
-        if self.symmetric and m == self.n:
-            blocks = _halve(m, width)
-            steps = range(len(blocks))
-            return [
-                [Tile(blocks[i], blocks[i ^ r], r > 0) for i in steps if i ^ r <= i] for r in steps
-            ]
-        threads = threads_at(self.device)
-        rows = slices(m, math.ceil(m / (threads * math.ceil(m / (height * threads)))))
-        columns = _halve(self.n, max(width, height * width // rows[0].stop))
-        homes = [
-            min(positions[run.start] * len(columns) // self.n, len(columns) - 1) for run in rows
-        ]
+        whole = self.symmetric and m == self.n
+        if whole:
+            rows = columns = self.runs(width)
+        else:
+            threads = threads_at(self.device)
+            rows = slices(m, math.ceil(m / (threads * math.ceil(m / (height * threads)))))
+            columns = self.runs(max(width, height * width // rows[0].stop))
+        starts = [run.start for run in columns]
+        homes = [bisect(starts, positions[run.start]) - 1 for run in rows]
         return [
-            [Tile(run, columns[home ^ r], False) for run, home in zip(rows, homes, strict=True)]
-            for r in range(len(columns))
+            [
+                Tile(run, columns[home ^ r], whole and r > 0)
+                for run, home in zip(rows, homes, strict=True)
+                if home ^ r < (home + 1 if whole else len(columns))
+            ]
+            for r in range(1 << (len(columns) - 1).bit_length())
         ]
 
     def visit(self, step: Callable[[Tile], None], positions: np.ndarray, stage: str) -> None:
@@ -91,44 +99,42 @@ class BruteSearch(NeighborSearch):
                 map_blocks(step, tiles, self.device, stage)
                 report(done / len(rounds))
 
-    def offer(self, best: TopK, rows: np.ndarray, where: Tile) -> None:
-        queries = where.rows if len(rows) == self.m else rows[where.rows]
-        best.offer(self.tile(queries, where.columns), *where)
-
     def rank(self, rows: np.ndarray, index: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
         """The candidates and their exact distances, in the order of those."""
         return to_host(index), self.distances(HOST.asarray(values, np.float64))
 
-    def deficits(self, rows: np.ndarray) -> Array:
-        """About how far these rows' least tile values lie below the true ones, as a column."""
+    def deficits(self, rows: np.ndarray, values: Array) -> Array:
+        """About how far a column of these rows' tile values lies below the true ones."""
         return 0.0
 
-    def _list_length(self, rows: np.ndarray, k: int) -> int:
+    def list_length(self, rows: np.ndarray, k: int) -> int:
         """Long enough for the ties and near ties of a sample, since unproved rows cost a pass."""
         sample = rows[:: math.ceil(len(rows) / min(tuning.PROBES, self.radius_rows))]
         if len(rows) < tuning.PROBED_ROWS or k >= self.n or self.radius_rows < 2:
             return k + tuning.BRUTE_SPARE
         xp = self.device.xp
-        tile = self.tile(sample, slice(0, self.n))
+        runs = slices(self.n, self.tile_shape[1])
+        tile = xp.concat(
+            map_blocks(partial(self.tile, sample), runs, self.device, "neighbours"), axis=1
+        )
         kth = xp.take_along_axis(tile, smallest_first(tile, k, self.device)[:, -1:], axis=1)
         with np.errstate(over="ignore"):
-            limits = kth + self.recomputing_error * xp.abs(kth) + self.deficits(sample)
+            limits = kth + self.recomputing_error * xp.abs(kth) + self.deficits(sample, kth)
         rivals = tile <= limits
         usual = int(np.sort(to_host(xp.count_nonzero(rivals, axis=1)))[-2]) + tuning.PROBED_SPARE
         return usual if k < usual <= k + tuning.MOST_SPARE else k + tuning.BRUTE_SPARE
 
     def candidates(self, rows: np.ndarray, k: int) -> Candidates:
-        count = min(self.n, self._list_length(rows, k))
-        order = self.visiting_order(rows)
-        rows = rows[order]
-        positions = rows if self.order is None else np.argsort(self.order)[rows]
+        count = min(self.n, self.list_length(rows, k))
         best = TopK(len(rows), count, self.dtype, self.device, self.m * self.n)
-        self.visit(partial(self.offer, best, rows), positions, "neighbours")
-        index = best.index if self.order is None else self.order[best.index]
+
+        def offer(where: Tile) -> None:
+            queries = where.rows if len(rows) == self.m else rows[where.rows]
+            best.offer(self.tile(queries, where.columns), *where)
+
+        self.visit(offer, rows, "neighbours")
         lower_bounds = self.distances(HOST.asarray(best.values[:, -1], np.float64))
-        back = np.argsort(order)
-        index, distances = self.rank(rows, index, best.values)
-        return Candidates(index[back], distances[back], lower_bounds[back])
+        return Candidates(*self.rank(rows, best.index, best.values), lower_bounds)
 
     def radius_candidates(self, rows: np.ndarray, radii: np.ndarray) -> Iterator[Edges]:
         xp = self.device.xp
@@ -146,12 +152,6 @@ class BruteSearch(NeighborSearch):
 
     def other_components(self, labels: np.ndarray) -> NeighborSearch:
         return _OtherComponentSearch(self, labels)
-
-
-def _halve(n: int, longest: int) -> list[slice]:
-    """Nearly equal runs, as many as a power of two."""
-    count = min(1 << ((n - 1) // longest).bit_length(), 1 << (n.bit_length() - 1))
-    return [slice(at * n // count, (at + 1) * n // count) for at in range(count)]
 
 
 class _OtherComponentSearch(BruteSearch):

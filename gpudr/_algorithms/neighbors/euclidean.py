@@ -49,7 +49,7 @@ class ProductSearch(MetricSearch):
     def tile(self, rows: Index, columns: slice) -> Array:
         return products.squared_distances(self.device.take(self.X, rows), self.Y[columns, :])
 
-    def deficits(self, rows: np.ndarray) -> Array:
+    def deficits(self, rows: np.ndarray, values: Array) -> Array:
         return 2 * self.error[0] * self.device.take(self.X, rows)[:, products.NORMS, None]
 
     def distances(self, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from gpudr._algorithms.neighbors.euclidean import ProductSearch
 from gpudr._kernels.distances import products
 from gpudr._runtime.blocks import map_blocks, slices
-from gpudr._runtime.devices.device import HOST, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, to_host
 from gpudr._runtime.memory import block_length
 from gpudr._tuning import neighbors as tuning
 
@@ -26,21 +26,33 @@ def find_islands(search: ProductSearch) -> list[Island]:
     n = search.n
     if n < tuning.ISLAND_POINTS or not search.symmetric:
         return []
+    # More points would only widen the balls, so a sample that has no islands settles it.
+    if n > 2 * tuning.ISLAND_SAMPLE_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(n, tuning.ISLAND_SAMPLE_ROWS, replace=False))
+        sample = search.device.take(search.X, rows)
+        if not _islands_among(search, sample, tuning.ISLAND_FRACTION / 2):
+            return []
+    return _islands_among(search, search.X, tuning.ISLAND_FRACTION)
+
+
+def _islands_among(search: ProductSearch, X: Array, fraction: float) -> list[Island]:
+    """Of these augmented points, if so many are outside the largest."""
+    n = X.shape[0]
     pivots = _evenly(np.arange(n))
-    cells, squares = _nearest_pivots(search, pivots)
+    cells, squares = _nearest_pivots(X, pivots, search.device)
     for _ in range(tuning.PIVOT_ROUNDS):  # one stray point would make a ball cover everything
         strays = np.flatnonzero(squares > tuning.STRAY_RATIO**2 * np.median(squares))
         if not len(strays):
             break
         pivots = np.union1d(pivots, _evenly(strays[np.argsort(squares[strays])]))
-        cells, squares = _nearest_pivots(search, pivots)
+        cells, squares = _nearest_pivots(X, pivots, search.device)
 
     relative, absolute = search.error
-    norms = HOST.asarray(search.X[:, products.NORMS], np.float64) / (1 - relative)
+    norms = HOST.asarray(X[:, products.NORMS], np.float64) / (1 - relative)
     squares = squares + 2 * relative * (norms + norms[pivots[cells]]) + 4 * absolute
     radii = np.zeros(len(pivots))
     np.maximum.at(radii, cells, np.sqrt(np.maximum(squares, 0)))
-    X = search.device.take(search.X, pivots)
+    X = search.device.take(X, pivots)
     apart = np.sqrt(np.maximum(HOST.asarray(products.squared_distances(X, X), np.float64), 0))
     gaps = apart - radii - radii[:, None]
     spacing = np.median(np.sort(apart, axis=1)[:, 1])  # a ball may hold its pivot alone
@@ -49,7 +61,7 @@ def find_islands(search: ProductSearch) -> list[Island]:
         return []
     count, of_cells = connected_components(close, directed=False)
     labels = of_cells[cells]
-    if n - np.bincount(labels).max() < tuning.ISLAND_FRACTION * n:
+    if n - np.bincount(labels).max() < fraction * n:
         return []
     least = np.array([gaps[of_cells == at][:, of_cells != at].min() for at in range(count)])
     bounds = search.distances(least**2)
@@ -60,17 +72,16 @@ def _evenly(index: np.ndarray) -> np.ndarray:
     return index[np.unique(np.linspace(0, len(index) - 1, tuning.PIVOTS).astype(np.int64))]
 
 
-def _nearest_pivots(search: ProductSearch, pivots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest_pivots(X: Array, pivots: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
     """Each point's nearest, and a lower bound on its squared distance from that."""
-    device = search.device
-    left = products.left_factor(device.take(search.X, pivots))
+    left = products.left_factor(device.take(X, pivots))
 
     def nearest(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        tile = search.X[rows, :] @ left.T
+        tile = X[rows, :] @ left.T
         cells = device.xp.argmin(tile, axis=1, keepdims=True)
         return to_host(cells), to_host(device.xp.take_along_axis(tile, cells, axis=1))
 
-    blocks = slices(search.n, block_length(device, 4 * (len(pivots) + left.shape[1])))
+    blocks = slices(X.shape[0], block_length(device, 4 * (len(pivots) + left.shape[1])))
     found = map_blocks(nearest, blocks, device, "neighbours")
     cells, squares = (np.concatenate(each)[:, 0] for each in zip(*found, strict=True))
     return cells, np.maximum(squares, 0)

@@ -195,7 +195,7 @@ class PreparedPoints:
     def _stack(self, augment: Callable[[Array], Array], dtype: np.dtype) -> Array:
         center = self.device.asarray(self.center, np.promote_types(dtype, dtype_of(self.center)))
         shape = self.n, self.n_features + 2
-        length = block_length(self.device, 8 * shape[1], tuning.CACHED_BYTES)
+        length = block_length(self.device, 8 * shape[1], tuning.FACTOR_BYTES)
 
         def block(rows: slice) -> Array:
             return augment(self.points[rows, :] - center)

@@ -8,6 +8,7 @@ from gpudr._runtime.devices.device import Array
 WARP = 32
 ROW_BYTES = 512  # of one vertex's lanes on the CPU: eight AVX-512 registers
 VECTORS = 16  # the product takes a multiple of so many
+INTEGERS = 32  # and so does `integer_product`
 
 cuda: Any = None  # cupyx.jit, inside a GPU kernel
 # These exist on the CPU alone (see `simd`).
@@ -18,6 +19,7 @@ any_less: Any = None
 VECTORS_AT_ONCE: Any = None
 load_vectors: Any = None
 add_product: Any = None
+integer_product: Any = None
 
 
 def sqrt(x: Array) -> Array:

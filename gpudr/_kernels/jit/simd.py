@@ -145,6 +145,40 @@ def _add_product(
     return lanes(total, lanes, lanes.dtype), emit
 
 
+@intrinsic
+def _integer_product(typing: Context, A: NumbaType, i: NumbaType, j: NumbaType) -> Intrinsic:
+    """Of two rows of int16. LLVM's own vectors for such a loop are only half as long."""
+    lanes = Lanes(types.int16, primitives.INTEGERS)
+    word = ir.IntType(32)
+    terms, sums = (ir.VectorType(word, count) for count in (lanes.count, lanes.count // 2))
+
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        width = builder.extract_value(context.make_array(A)(context, builder, args[0]).shape, 1)
+        total = cgutils.alloca_once_value(builder, sums(None))
+
+        def run(row: ir.Value, axis: ir.Value) -> ir.Value:
+            at = builder.add(builder.mul(row, width), axis)
+            pointer = _pointer(context, builder, A, [args[0], at], lanes)
+            return builder.sext(builder.load(pointer, align=2), terms)
+
+        steps = width.type(0), width, width.type(lanes.count)
+        with cgutils.for_range_slice(builder, *steps) as (axis, _count):
+            products = builder.mul(run(args[1], axis), run(args[2], axis))
+            # Adding adjacent products is one instruction.
+            even, odd = (sums(list(range(first, lanes.count, 2))) for first in (0, 1))
+            pairs = builder.add(
+                *(builder.shuffle_vector(products, products, at) for at in (even, odd))
+            )
+            builder.store(builder.add(builder.load(total), pairs), total)
+        name = f"llvm.vector.reduce.add.v{sums.count}i32"
+        add_up = cgutils.get_or_insert_function(builder.module, ir.FunctionType(word, [sums]), name)
+        return builder.call(add_up, [builder.load(total)])
+
+    return types.int32(A, types.int64, types.int64), emit
+
+
 # Numba compares the signatures of an overload and its implementation, annotations included.
 _add: Any = _plus
 overload(operator.add)(lambda a, b: (lambda a, b: _add(a, b)) if isinstance(a, Lanes) else None)
@@ -167,4 +201,5 @@ PRIMITIVES = {
     "store": _store,
     "any_less": _any_less,
     "add_product": _add_product,
+    "integer_product": _integer_product,
 }

@@ -12,7 +12,7 @@ from gpudr._kernels.jit.primitives import WARP, cuda, minimum
 from gpudr._runtime.devices.device import Array, Device, dtype_of
 from gpudr._tuning import neighbors as tuning
 
-MARKS = 8  # of a byte each, in a word that the CPU tests at once
+_MARKS = 8  # of a byte each, in a word that the CPU tests at once
 _THREADS = 64
 _ALL_LANES = 0xFFFFFFFF
 
@@ -45,17 +45,12 @@ class TopK:
         short = count <= tuning.LONGEST_INSERTION_LIST
         self.form = select_form(device, pairs) if short else "portable"
 
-    def limits(self, rows: slice, columns: slice, mirrored: bool) -> tuple[Array, Array]:
-        """An entry of a tile can only enter a list if it is below its row's or its column's."""
-        of_columns = self.device.full(columns.stop - columns.start, -np.inf, dtype_of(self.values))
-        if mirrored:
-            of_columns[:] = self.values[columns, -1]
-        return self.values[rows, -1], of_columns
-
     def offer(self, tile: Array, rows: slice, columns: slice, mirrored: bool) -> None:
         """Take in a tile and, if `mirrored`, its transpose as the tile at (columns, rows)."""
         if self.form == "cpu":
-            limits = self.limits(rows, columns, mirrored)[1]
+            limits = np.full(tile.shape[1], -np.inf, self.values.dtype)  # to enter a column's list
+            if mirrored:
+                limits[:] = self.values[columns, -1]
             _offer_cpu(readonly(tile), self.values, self.index, rows.start, columns.start, limits)
         elif self.form == "gpu":
             of_rows, of_columns = _warp_minima(tile, self.device)
@@ -93,7 +88,7 @@ def segment_minima(tile: Array, starts: np.ndarray, device: Device) -> Array:
 
 
 @shared
-def mark_below(tile: Array, i: int, row_limit: float, column_limits: Array, marks: Array) -> None:
+def _mark_below(tile: Array, i: int, row_limit: float, column_limits: Array, marks: Array) -> None:
     """With no branch, so that it takes a few vector instructions."""
     for j in range(tile.shape[1]):
         marks[j] = (tile[i, j] < row_limit) | (tile[i, j] < column_limits[j])
@@ -103,14 +98,14 @@ def mark_below(tile: Array, i: int, row_limit: float, column_limits: Array, mark
 def _offer_cpu(
     tile: Array, values: Array, index: Array, row: int, column: int, column_limits: Array
 ) -> None:
-    words = np.zeros(tile.shape[1] // MARKS + 1, np.uint64)
+    words = np.zeros(tile.shape[1] // _MARKS + 1, np.uint64)
     marks = words.view(np.uint8)
-    marked = np.empty(MARKS * len(words), np.int64)
+    marked = np.empty(_MARKS * len(words), np.int64)
     last = values.shape[1] - 1
     for i in range(tile.shape[0]):
         limit = values[row + i, last]
-        mark_below(tile, i, limit, column_limits, marks)
-        for j in marked[: list_marks(words, marks, marked)]:
+        _mark_below(tile, i, limit, column_limits, marks)
+        for j in marked[: _list_marks(words, marks, marked)]:
             if tile[i, j] < limit:
                 limit = insert(values, index, row + i, last, tile[i, j], column + j)
             if tile[i, j] < column_limits[j]:
@@ -118,12 +113,12 @@ def _offer_cpu(
 
 
 @shared
-def list_marks(words: Array, marks: Array, marked: Array) -> int:
+def _list_marks(words: Array, marks: Array, marked: Array) -> int:
     """Write the positions of the marks, which `words` holds too, and return their number."""
     count = 0
     for word in range(len(words)):
         if words[word]:
-            for j in range(MARKS * word, MARKS * word + MARKS):
+            for j in range(_MARKS * word, _MARKS * word + _MARKS):
                 marked[count] = j
                 count += marks[j]
     return count
