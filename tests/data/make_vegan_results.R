@@ -5,6 +5,7 @@
 # A matrix is written as a list of rows.
 
 suppressPackageStartupMessages(library(vegan))
+pdf(NULL)  # or ordiellipse leaves a file of plots behind
 set.seed(1)
 
 # Counts of 12 species at 24 sites. Each species thrives near one point of a landscape.
