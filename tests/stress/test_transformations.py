@@ -128,3 +128,12 @@ def test_against_smacof(name):
     for ours, theirs, margin in [("interval", "interval", 1.01), ("spline", "mspline", 1.03)]:
         model = MDS(metric="precomputed", transformation=ours).fit(stored["distances"])
         assert model.stress_ < margin * stored[theirs]["stress1"]
+
+
+def test_new_points_are_as_free_within_a_tie_as_fitted_ones(xp):
+    """Sites with no species in common are all 1 apart, and may lie at any greater distance."""
+    sites = np.random.default_rng(0).random((60, 2)) * [1, 0.3]
+    D = np.minimum(table(sites), 0.3)
+    model = MDS(metric="precomputed", metric_mds=False, n_init=1).fit(xp(D), init=sites)
+    np.fill_diagonal(D, np.nan)
+    assert_close(xp.back(model.transform(xp(D))), xp.back(model.embedding_), 0.01)

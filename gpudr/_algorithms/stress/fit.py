@@ -87,7 +87,7 @@ def _fit_all(
         fitted = objective.stress.refit(fit.Y)
         fitted.warn_if_degenerate(fit)
         stress = _reported(fitted, fit, options.normalized, fitted.unit, dissimilarities)
-    curve = fitted.curve()
+    curve = fitted.curve(steps=True)
     model = StressModel(
         None,
         source.dtype,

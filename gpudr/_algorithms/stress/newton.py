@@ -1,15 +1,19 @@
 """Damped Newton steps for many new points at once, each on its own stress against a fixed map."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpudr._kernels.stress.out_of_sample import derivatives
+from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import Array, Device, to_host
+from gpudr._runtime.memory import block_length
 from gpudr._runtime.warn import warn
 
 _MAX_STEPS = 200
+_ARRAYS = 8  # of the distances' size, while those are compared with their slack
 _COINCIDENT = 1e-9  # of the map's size
 # Of a point's total weight, which is the curvature of its majorizer.
 _LEAST_CURVATURE = 1e-6
@@ -26,18 +30,17 @@ class NewPoints:
 
     Y: Array  # the centered map by axis, or a sample of it
     disparities: Array
+    slack: Array | None  # by which a distance may differ from its disparity, within a primary tie
     weights: Array | None
     size: float  # the map's usual radius
     n: int  # points in the whole map
     device: Device
 
     def unweighted_sample(self, index: np.ndarray) -> "NewPoints":
-        xp = self.device.xp
-        index = self.device.asarray(index)
-        disparities = xp.take(self.disparities, index, axis=1)
-        return replace(
-            self, Y=xp.take(self.Y, index, axis=1), disparities=disparities, weights=None
-        )
+        take = partial(self.device.take, index=index, axis=1)
+        slack = None if self.slack is None else take(self.slack)
+        disparities = take(self.disparities)
+        return replace(self, Y=take(self.Y), disparities=disparities, slack=slack, weights=None)
 
     def trilaterate(self, rows: np.ndarray) -> Array:
         """The least-squares solution of the equations for squared distances."""
@@ -107,10 +110,32 @@ class NewPoints:
         return device.take(xp.concat(minima), order), to_host(xp.concat(stresses))[order]
 
     def _derivatives(self, y: Array, rows: np.ndarray) -> tuple[Array, Array, Array]:
+        device = self.device
+        xp = device.xp
         tiny = _COINCIDENT * self.size
-        return derivatives(
-            y, rows, self.Y, self.disparities, self.weights, tiny, self.n, self.device
-        )
+        if self.slack is None:
+            return derivatives(
+                y, rows, self.Y, self.disparities, self.weights, tiny, self.n, device
+            )
+        parts = []
+        for block in slices(len(rows), block_length(device, 8 * _ARRAYS * self.Y.shape[1])):
+            tables = self._beyond_slack(y[block, :], rows[block])
+            own_rows = np.arange(block.stop - block.start)
+            parts.append(derivatives(y[block, :], own_rows, self.Y, *tables, tiny, self.n, device))
+        stress, gradient, hessian = map(xp.concat, zip(*parts, strict=True))
+        return stress, gradient, hessian
+
+    def _beyond_slack(self, y: Array, rows: np.ndarray) -> tuple[Array, Array]:
+        """The allowed disparities nearest to the distances, and no weight where those are equal."""
+        device = self.device
+        xp = device.xp
+        distances = xp.sqrt(sum((y[:, a, None] - self.Y[a, :]) ** 2 for a in range(y.shape[1])))
+        middle, slack = device.take(self.disparities, rows), device.take(self.slack, rows)
+        excess = distances - middle
+        weights = device.asarray(xp.abs(excess) >= slack, np.float64)
+        if self.weights is not None:
+            weights *= device.take(self.weights, rows)
+        return middle + xp.copysign(slack, excess), weights
 
 
 def _newton_step(gradient: Array, hessian: Array, least_curvature: Array, device: Device) -> Array:

@@ -26,6 +26,7 @@ from gpudr._tuning import runtime
 from gpudr._tuning import stress as tuning
 
 _ASIDE = 0.1  # of its distance, by which a new point starts away from the nearest one
+_TIED = 1e-6  # relative, within which a dissimilarity lies on a step of the curve
 _PREFERENCE = 1e-9  # of the stress, by which a later start must win
 # Of the map's size.
 _BLURRED = 1e-3  # from which a distance's rounding would mislead
@@ -133,17 +134,28 @@ class StressModel:
         if self.weighting:
             weights = power_weights(dissimilarities, self.weighting, self.typical, device)
             weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
-        disparities = dissimilarities
+        targets = _Targets(dissimilarities, None, weights)
         if self.curve is not None:
-            disparities = _along_curve(to_host(dissimilarities), self.curve)
-            disparities = in_units(device.asarray(disparities), fitted_map.unit)
-        eps = float(np.finfo(dtype_of(distances)).eps)
-        return fitted_map.place(disparities, weights, nearest, eps)
+            on_curve = _on_curve(to_host(dissimilarities), self.curve)
+            middle, slack = (
+                None if each is None else in_units(device.asarray(each), fitted_map.unit)
+                for each in on_curve
+            )
+            targets = _Targets(middle, slack, weights)
+        return fitted_map.place(targets, nearest, float(np.finfo(dtype_of(distances)).eps))
 
 
 def _block_length(n: int, k: int, device: Device) -> int:
     """A new point takes a row of distances, and a few Hessians for each start."""
     return block_length(device, 8 * (n + 16 * k * k), tuning.TRANSFORM_BLOCK_BYTES)
+
+
+def _on_curve(dissimilarities: np.ndarray, curve: Curve) -> tuple[np.ndarray, np.ndarray | None]:
+    """The disparities. If the curve has steps, they lie half way up, with that much slack."""
+    if not (np.diff(curve[0][curve[0] > 0]) == 0).any():
+        return _along_curve(dissimilarities, curve), None
+    low, high = (_along_curve(dissimilarities * (1 + shift), curve) for shift in (-_TIED, _TIED))
+    return (low + high) / 2, np.nan_to_num(high - low, copy=False) / 2
 
 
 def _along_curve(dissimilarities: np.ndarray, curve: Curve) -> np.ndarray:
@@ -158,6 +170,14 @@ class _Minima(NamedTuple):
     starts: np.ndarray  # 0, 1 or 2
     y: Array
     stress: np.ndarray
+
+
+class _Targets(NamedTuple):
+    """As in `NewPoints`, but NaN where unknown."""
+
+    disparities: Array
+    slack: Array | None
+    weights: Array | None
 
 
 class _Nearest(NamedTuple):
@@ -202,22 +222,16 @@ class _FittedMap:
                 is_same &= ~to_host(xp.any(is_apart & (gaps <= zero), axis=1))
         return _Nearest(index, is_same)
 
-    def place(
-        self, disparities: Array, weights: Array | None, nearest: _Nearest, eps: float
-    ) -> Array:
-        """(m, k), from disparities of relative error `eps` and any weights, both (m, n)."""
-        return self._centered_places(disparities, weights, *nearest, eps) * self.unit + self.center
+    def place(self, targets: _Targets, nearest: _Nearest, eps: float) -> Array:
+        """(m, k), from disparities of relative error `eps`."""
+        return self._centered_places(targets, *nearest, eps) * self.unit + self.center
 
     def _centered_places(
-        self,
-        disparities: Array,
-        weights: Array | None,
-        nearest: Array,
-        is_fitted: np.ndarray,
-        eps: float,
+        self, targets: _Targets, nearest: Array, is_fitted: np.ndarray, eps: float
     ) -> Array:
         device = self.device
         xp = device.xp
+        disparities, slack, weights = targets
         gap = xp.take_along_axis(disparities, nearest[:, None], axis=1)
         gap = xp.where(device.asarray(is_fitted)[:, None], 0.0, gap)
         if self.farthest * eps > _BLURRED * self.size:
@@ -234,7 +248,8 @@ class _FittedMap:
             weights = xp.ones_like(disparities) if weights is None else weights
             mean = xp.sum(weights * disparities, axis=1) / xp.sum(weights, axis=1)
             return mean[:, None] * device.eye(self.Y.shape[1])[0, :]
-        points = NewPoints(self.by_axis, disparities, weights, self.size, self.Y.shape[0], device)
+        n = self.Y.shape[0]
+        points = NewPoints(self.by_axis, disparities, slack, weights, self.size, n, device)
         # On top of a point, or in the plane of a flat map, no force shows the way out.
         beside_nearest = xp.take(self.Y, nearest, axis=0) + gap * self.aside
         return _lowest(self._search(points, beside_nearest, is_fitted), device)

@@ -64,8 +64,11 @@ class Stress(Protocol):
     def best(self, Y: Array) -> Evaluation:
         """The fit with everything but the shape of `Y` at its best."""
 
-    def curve(self) -> Curve | None:
-        """For new points. None if the disparities are the dissimilarities."""
+    def curve(self, steps: bool = False) -> Curve | None:
+        """None if the disparities are the dissimilarities.
+
+        With `steps`, a large primary tie stands twice: at its least disparity and at its greatest.
+        """
         return None
 
     def warn_if_degenerate(self, fit: Evaluation) -> None:

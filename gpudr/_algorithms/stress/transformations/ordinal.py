@@ -29,6 +29,7 @@ from gpudr._runtime.warn import warn
 
 _BYTES_PER_ENTRY = 40  # of the n x n table
 _KNOTS = 2048  # of the curve that a model keeps
+_LARGE_TIE = 0.01  # of all pairs
 
 # A degenerate map has a nearly perfect fit, and many pairs that have collapsed.
 _NEARLY_PERFECT = 0.02  # Stress-1
@@ -107,7 +108,7 @@ class OrdinalStress(Stress):
     def _measure(self, Y: Array, which: slice, out: Array) -> None:
         pair_distances(Y, self.pairs.i[which], self.pairs.j[which], out, self.pairs.device)
 
-    def curve(self) -> Curve:
+    def curve(self, steps: bool = False) -> Curve:
         device = self.pairs.device
         bounds = self.pairs.bounds
         # Denser among the short distances, which decide where a point lies.
@@ -118,7 +119,22 @@ class OrdinalStress(Stress):
         sums = run_sums(self.by_rank[1:], starts, stops, device)
         x = to_host(device.take(self.pairs.dissimilarities, starts))
         y = self.scale * to_host(sums / device.asarray(stops - starts, np.float64))
+        if steps and self.regression.ties == "primary":
+            x, y = self._with_steps(x, y)
         return (np.r_[0, x], np.r_[0, y]) if x[0] > 0 else (x, y)
+
+    def _with_steps(self, x: np.ndarray, y: np.ndarray) -> Curve:
+        device = self.pairs.device
+        xp = device.xp
+        bounds = self.pairs.bounds
+        is_large = xp.diff(bounds) > max(1, int(_LARGE_TIE * self.regression.count))
+        if not xp.any(is_large):
+            return x, y
+        ends = xp.concat([bounds[:-1][is_large], bounds[1:][is_large] - 1])
+        tied = to_host(xp.take(self.pairs.dissimilarities, bounds[:-1][is_large]))
+        heights = self.scale * to_host(xp.take(xp.sort(self.by_rank[1:], stable=False), ends))
+        others = ~np.isin(x, tied)
+        return np.sort(np.r_[x[others], tied, tied]), np.sort(np.r_[y[others], heights])
 
     def warn_if_degenerate(self, fit: Evaluation) -> None:
         """A few clumps can keep the order perfectly, and show next to nothing."""

@@ -115,7 +115,7 @@ class SplineStress(Stress):
     def best(self, Y: Array) -> Evaluation:
         return self._regress(Y).at_best_size()
 
-    def curve(self) -> Curve:
+    def curve(self, steps: bool = False) -> Curve:
         x = np.unique(np.linspace(self.knots[:-1], self.knots[1:], _CURVE_STEPS + 1))
         y = spline_values(x[None], self.knots, self.coefficients @ self.basis, 0, HOST)[0]
         return (np.r_[0, x], np.r_[0, y]) if x[0] > 0 else (x, y)
