@@ -164,7 +164,7 @@ class PCA(Estimator[PCAModel]):
         -------
         self : PCA
         """
-        self._fit(X, read_points(X, min_rows=2, lazy=True))
+        self._fit(read_points(X, min_rows=2, lazy=True))
         return self
 
     @public_call
@@ -184,7 +184,7 @@ class PCA(Estimator[PCAModel]):
         data = read_points(X, min_rows=2, lazy=True)
         fitted = object.__new__(type(self))  # so that an interrupt leaves this one as it was
         fitted.__dict__ = dict(vars(self))
-        scores = fitted._fit(X, data, with_scores=True)
+        scores = fitted._fit(data, with_scores=True)
         self.__dict__ = fitted.__dict__
         return scores
 
@@ -206,7 +206,7 @@ class PCA(Estimator[PCAModel]):
         """
         if not hasattr(self, "components_"):
             data = read_points(X, lazy=True)
-            self._fit_summary(X, data, self._summarize(data))
+            self._fit_summary(data, self._summarize(data))
             return self
         data = self._read_new(X, lazy=True)
         if self._model.summary is None:
@@ -216,7 +216,7 @@ class PCA(Estimator[PCAModel]):
             )
         names = {key: value for key, value in vars(self).items() if key == "feature_names_in_"}
         earlier = incremental.as_summary(self._model.summary)
-        self._fit_summary(X, data, self._summarize(data), earlier, **names)
+        self._fit_summary(data, self._summarize(data), earlier, **names)
         return self
 
     @public_call
@@ -313,11 +313,11 @@ class PCA(Estimator[PCAModel]):
         """
         return float(HOST.asarray(self.score_samples(X), np.float64).mean())
 
-    def _fit(self, X: Data, data: Input, with_scores: bool = False) -> Array | None:
+    def _fit(self, data: Input, with_scores: bool = False) -> Array | None:
         if data.lazy:
             summary = self._summarize(data)
             self._check_parameters(summary.n, data.shape[1])  # the rows are only now counted
-            self._fit_summary(X, data, summary)
+            self._fit_summary(data, summary)
             return self._transform(data) if with_scores else None
         k = self._check_parameters(*data.shape)
         seed = seed_of(self.random_state)
@@ -337,7 +337,6 @@ class PCA(Estimator[PCAModel]):
 
     def _fit_summary(
         self,
-        X: Data,
         data: Input,
         summary: Summary,
         earlier: Summary | None = None,
