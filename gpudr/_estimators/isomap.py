@@ -6,6 +6,7 @@ from sklearn.utils import Tags
 
 from gpudr._algorithms.graph.build import Disconnected, NeighborRule
 from gpudr._algorithms.graph.geodesics import Geodesics, PathMethod
+from gpudr._algorithms.graph.input import edges_into
 from gpudr._algorithms.isomap import IsomapModel, fit_isomap
 from gpudr._algorithms.neighbors.base import require_fewer
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input, with_order
@@ -13,12 +14,13 @@ from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.quality import residuals
+from gpudr._algorithms.tables.validation import Absent
 from gpudr._estimators.proximity import ProximityEstimator, landmark_count
 from gpudr._kernels.csr import CsrArray
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.parameters import (
     RandomState,
     check_choice,
@@ -225,13 +227,19 @@ class Isomap(ProximityEstimator[IsomapModel]):
         ----------
         X : array of shape (n_queries, n_features)
             After a precomputed fit, the distances to the fitted points, (n_queries, n_samples).
-            They may be sparse.
+            They may be sparse. A fitted graph, or named rows of it, comes back as `embedding_`.
 
         Returns
         -------
         array of shape (n_queries, n_components)
         """
         return self._transform(X, absent="inf")
+
+    def _read_new_rows(self, X: Data, absent: Absent) -> Input:
+        data = super()._read_new_rows(X, absent)
+        if self._model.points or not data.sparse:
+            return data
+        return edges_into(self._model.graph, self._point_labels(), data, X)
 
     def reconstruction_error(self) -> float:
         """How far the map's inner products are from those of the geodesics, as in scikit-learn.

@@ -293,8 +293,8 @@ class MDS(ProximityEstimator[StressModel]):
         X : array of shape (n_queries, n_features)
             After a precomputed fit, the distances to the fitted points, (n_queries, n_samples).
             NaN is an unknown distance. After that of a graph, the new vertices' edges to the
-            fitted ones, in the same shape. A row with a fitted vertex's name is that vertex, and
-            so is each row of the fitted graph itself.
+            fitted ones, in the same shape. The fitted graph, or named rows of it, comes back as
+            `embedding_`.
 
         Returns
         -------

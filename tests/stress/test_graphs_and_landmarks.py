@@ -67,6 +67,19 @@ def test_the_fitted_graph_comes_back_as_its_map(xp, absent, n_landmarks):
     assert_close(xp.back(model.transform(graph)), xp.back(model.embedding_), 1e-12)
 
 
+@pytest.mark.parametrize("k", [None, 6])
+def test_so_does_that_of_isomap(k):
+    graph = gpudr.kneighbors_graph(cloud(60, 3), 9)
+    model = gpudr.Isomap(n_neighbors=k, metric="precomputed").fit(graph)
+    assert_close(model.transform(graph), model.embedding_)
+
+
+def test_a_new_vertex_may_share_only_a_number_with_a_fitted_one():
+    model = MDS(**LAYOUT).fit(nx.path_graph([1, 2, 3, 4]))
+    beyond = model.transform(pd.DataFrame([[0, 0, 0, 1.5]], [1], [1, 2, 3, 4]))
+    assert_close(cdist(beyond, model.embedding_), [[4.5, 3.5, 2.5, 1.5]])
+
+
 def test_a_vertex_is_known_by_its_name():
     tree = nx.relabel_nodes(nx.balanced_tree(2, 3), "v{}".format)
     model = MDS(**LAYOUT).set_output(transform="pandas")

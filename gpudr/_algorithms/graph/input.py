@@ -7,13 +7,13 @@ import numpy as np
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, components_of, require_finite_paths
 from gpudr._algorithms.graph.geodesics import Geodesics
-from gpudr._algorithms.neighbors.edges import Edges, concat_edges
+from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.tables.labelled import read_table
-from gpudr._kernels.csr import Graph
+from gpudr._kernels.csr import CsrArray, Graph
 from gpudr._runtime.devices.device import Device
 from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.names import Labels, as_text
@@ -75,13 +75,13 @@ def read_distances_or_graph(
 def edges_into(graph: Graph, labels: list[Labels | None], data: Input, X: Data) -> Input:
     """The edges by which each row of `data` enters a fitted graph, whose vertices have `labels`.
 
-    A row that is one of those vertices has one edge, of length zero, to itself.
+    A row that is one of those vertices gains an edge of length zero to itself.
     """
     edges = read_edges(data, X)
     own = _own_vertices(graph, labels, data, edges)
     rows = np.flatnonzero(own >= 0)
     loops = Edges(rows, own[rows], np.zeros(len(rows)))
-    edges = concat_edges([edges.where(own[edges.tails] < 0), loops])
+    edges = concat_edges([edges.where(own[edges.tails] != edges.heads), loops])
     matrix = as_matrix(edges, (len(own), graph.shape[0]), data.dtype)
     degrees = np.diff(matrix.indptr)
     if not degrees.all():
@@ -95,11 +95,23 @@ def _own_vertices(
 ) -> np.ndarray:
     """The vertex that each row is, or -1. Edges alone cannot tell: two leaves may have the same."""
     m, n = data.shape
-    if m == n and not (undirected(edges, n, graph.dtype) != graph).nnz:
-        return np.arange(n)
+    if m == n:
+        tails, heads, lengths = to_edges(graph)
+        if (_lengths_in(undirected(edges, n, graph.dtype), tails, heads) == lengths).all():
+            return np.arange(n)
     if data.names is None:
         return np.full(m, -1)
     number = {
         name: at for each in labels if each is not None for at, name in enumerate(as_text(each))
     }
-    return np.array([number.get(name, -1) for name in as_text(data.names)])
+    own = np.array([number.get(name, -1) for name in as_text(data.names)])
+    # New points may be numbered afresh, so a row must also have one of its namesake's edges.
+    is_shared = _lengths_in(graph, own[edges.tails], edges.heads) == edges.lengths.astype(
+        graph.dtype
+    )
+    own[np.setdiff1d(edges.tails, edges.tails[is_shared])] = -1
+    return own
+
+
+def _lengths_in(graph: CsrArray, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    return graph[tails, heads] if len(tails) else np.empty(0)  # SciPy's would be sparse
