@@ -1,4 +1,4 @@
-"""PCA, classical MDS, stress MDS and Isomap: exact and fast, on NumPy or CuPy."""
+"""PCA, kernel PCA, classical MDS, stress MDS and Isomap: exact and fast, on NumPy or CuPy."""
 
 from gpudr import metrics, plot
 from gpudr._estimators.classical_mds import ClassicalMDS
