@@ -129,6 +129,20 @@ def test_a_code_for_missing_on_every_route(shape, limit, where, k, dtype):
     assert_exact(model, X, scores)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("k", [2, 12, 59])
+@pytest.mark.parametrize("others", [np.s_[:0], np.s_[::3, 6:9], np.s_[1::4, 70]])
+def test_a_code_for_missing_keeps_wide_data_on_the_gram_matrix(xp, others, k, dtype, monkeypatch):
+    X = np.random.default_rng(0).normal(3, 1, (60, 400)).astype(dtype)
+    X[::3, 5] = X[others] = 99999
+    for route in ("solve_svd", "solve_by_products"):
+        monkeypatch.setattr(
+            f"gpudr._algorithms.pca.solvers.{route}", lambda *_: pytest.fail("fell back")
+        )
+    model = PCA(k)
+    assert_exact(model, X, xp.back(model.fit_transform(xp(X))))
+
+
 def test_rows_can_follow_a_fit_with_a_code_for_missing():
     X = cloud(400, 12)
     X[::3, 5] = 99999

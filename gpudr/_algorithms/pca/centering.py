@@ -64,6 +64,12 @@ class ShiftedData:
             block = block / self._device_scale[columns]
         return in_units(block, self.unit)
 
+    def without_columns(self, columns: list[int]) -> "ShiftedData":
+        """Dense data, with zeros in these columns."""
+        scale = np.full(self.d, self.scale, np.float64)
+        scale[columns] = np.inf
+        return ShiftedData(self.X, self.shift, self.unit, self.dtype, self.device, scale)
+
     def dense_rows(self, rows: slice, dtype: DTypeLike) -> Array:
         block = self.block(rows, dtype=dtype)
         return self.device.asarray(block.toarray()) if self.sparse else block

@@ -14,6 +14,7 @@ from gpudr._tuning import pca as tuning
 WEAK = 1e-6  # of the size of its terms: below it, float64 leaves a sum fewer than ten digits
 _WEAK_FLOAT32 = 2e-3  # the same for products in float32, and four digits
 _WEAK_DIFFERENCE = 1e-5  # the same for the trace less eigenvalues, which each bring their rounding
+RESOLVED = 1e-14  # of a column's sum of squares: the least that is seen outside an axis
 _LARGEST_SUM_OF_SQUARES = 1e30  # whose products stay finite, and far above any in a fitting unit
 
 

@@ -10,7 +10,7 @@ from gpudr._algorithms.eigen.block_krylov import MAX_PRODUCTS, block_krylov
 from gpudr._algorithms.eigen.lanczos import TooSlowError, block_lanczos
 from gpudr._algorithms.pca.centering import FLOAT64, ShiftedData
 from gpudr._algorithms.pca.result import EPS, PrincipalAxes, Solver
-from gpudr._algorithms.pca.routes.moments import WEAK, ColumnMoments, share_outside
+from gpudr._algorithms.pca.routes.moments import RESOLVED, WEAK, ColumnMoments, share_outside
 from gpudr._algorithms.pca.routes.select import Problem, steps_instead_of_square
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose
@@ -22,7 +22,6 @@ from gpudr._tuning import pca as tuning
 # Products in float32 are rounded at the geometric mean of the largest eigenvalue and the largest
 # column's sum of squares. Below this share of that, an eigenvalue has fewer than four digits.
 _WEAK_FLOAT32 = 1e-3
-_RESOLVED = 1e-14  # of a column's sum of squares: the least that is seen outside an axis
 _NULL = 1e3 * EPS**2  # of the largest eigenvalue: below it, an eigenvalue is only rounding
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-7}  # for the error of an axis
 _SPARSE_TOLERANCE = 1e-10  # the last digits take few steps, and scikit-learn's ARPACK gives them
@@ -173,6 +172,6 @@ def deflated_eigenpairs(
             if are_large_columns:  # a power step takes out their tilt toward the ordinary ones
                 axes = decompose("qr", product(axes, dtype), device)[0]
             # The rounding of such columns goes with them. Any other weak axes need float64.
-            if not (are_large_columns and largest_column > _RESOLVED * before):
+            if not (are_large_columns and largest_column > RESOLVED * before):
                 dtype = FLOAT64
     return values, axes

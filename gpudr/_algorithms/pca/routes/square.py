@@ -10,6 +10,7 @@ from gpudr._algorithms.eigen.ties import MAY_BE_EQUAL
 from gpudr._algorithms.pca.centering import ShiftedData
 from gpudr._algorithms.pca.result import EPS, PrincipalAxes, Solver
 from gpudr._algorithms.pca.routes.moments import (
+    RESOLVED,
     WEAK,
     ColumnMoments,
     stand_out_from_columns,
@@ -32,6 +33,7 @@ from gpudr._tuning import pca as tuning
 _TOLERANCE = 1e-10  # for the error of an axis: the last digits take few steps
 _LARGEST_LEAK = 1e-2  # a larger angle to a strong axis shows that this axis is only rounding
 _NEGLIGIBLE_LEAK = 1e-9  # an angle whose square is lost in rounding
+_SURE_REMAINDER = 1e-2  # of the norm: above it, the other eigenvalues' sum needs no second look
 
 
 class _Spectrum(NamedTuple):
@@ -61,9 +63,9 @@ def solve_covariance(Z: ShiftedData, k: int) -> PrincipalAxes:
     # A column that is constant has an axis with no variance, and needs no second look.
     rank = int(np.count_nonzero(moments.squares))
     wanted = min(k, rank)
-    values, V = _leading_eigenpairs(C, k, device)
+    found = _solve(C, k, device)
+    values, V = found.values, found.vectors
     n_strong = int(np.count_nonzero(values >= WEAK * values[0]))
-    found = _Spectrum(values, V, float(device.xp.linalg.trace(C)) - values.sum(), values[0])
     if n_strong <= tuning.SPARE_VECTORS and not found.is_resolved(k, rank):
         found = _solve_below(C, k, values[:n_strong], V[:, :n_strong], device)
     unexplained = found.sum_after(k) if k < rank else None
@@ -81,10 +83,12 @@ def solve_covariance(Z: ShiftedData, k: int) -> PrincipalAxes:
 
 
 def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
-    """None if a wanted axis is weak."""
+    """None if a wanted axis is weak, for another reason than a few large columns."""
     device = Z.device
     xp = device.xp
     moments = ColumnMoments.of(Z, *Z.column_moments)
+    large = _large_columns(moments)
+    rest = Z.without_columns(large) if large else Z
     stays_sparse = _stays_sparse(Z)
     depth = min(tuning.DEPTH_PER_COLUMN * Z.n, tuning.GRAM_COLUMNS)
     width = block_length(device, 8 * Z.n, max(tuning.GRAM_BLOCK_BYTES, 8 * Z.n * depth))
@@ -94,26 +98,35 @@ def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
     def block_of(columns: slice) -> Array:
         if by_columns is not None:
             return device.asarray(by_columns[:, columns].toarray())
-        return Z.block(slice(0, Z.n), columns)
+        return rest.block(slice(0, Z.n), columns)
 
     def gram(columns: slice) -> list[Array]:
         block = block_of(columns)
         return [Z.inner(block.T, block.T)]
 
     G = Z.sum_over(blocks, gram)[0]
-    largest_row = float(xp.max(xp.linalg.diagonal(G)))
+    rounding = weak_share(Z.product_dtype) * float(xp.max(xp.linalg.diagonal(G)))
     G -= xp.mean(G, axis=0)
     G -= xp.mean(G, axis=1, keepdims=True)
-    values, U = _leading_eigenpairs(G, k, device)
-    weak = max(WEAK * values[0], weak_share(Z.product_dtype) * largest_row)
+    if large:
+        H = xp.concat([Z.block(slice(0, Z.n), slice(j, j + 1), np.float64) for j in large], axis=1)
+        H = H - xp.mean(H, axis=0)
+        found = _solve_beside_columns(G, H, k, device)
+    else:
+        found = _solve(G, k, device)
+    values, U = found.values, found.vectors
+    weak = max(WEAK * found.norm, rounding)
     rank = Z.n - 1  # of centered rows
     count = min(k + tuning.SPARE_VECTORS, rank, int(np.sum(values > weak)))
     if count < max(min(k, rank), 1):
         return None
-    U = device.asarray(U[:, :count] - xp.mean(U[:, :count], axis=0), Z.product_dtype)
-    pieces = map_blocks(lambda columns: Z.times(block_of(columns).T, U), blocks, device, "axes")
+    U = U[:, :count] - xp.mean(U[:, :count], axis=0)
+    factor = device.asarray(U, Z.product_dtype)
+    pieces = map_blocks(lambda at: Z.times(block_of(at).T, factor), blocks, device, "axes")
     V = device.asarray(xp.concat(pieces), np.float64)
-    if Z.product_dtype == np.float32:
+    for position, column in enumerate(large):
+        V[column, :] = H[:, position] @ U
+    if large or Z.product_dtype == np.float32:
         # Cholesky QR takes the strong axes' rounding out of the weak ones, and measures them anew.
         R = np.linalg.cholesky(to_host(V.T @ V), upper=True)
         V = V @ device.asarray(np.linalg.inv(R))
@@ -122,7 +135,33 @@ def solve_gram(Z: ShiftedData, k: int) -> PrincipalAxes | None:
         V = V / xp.linalg.vector_norm(V, axis=0)
     if k > rank:
         return moments.axes(Solver.GRAM, np.r_[values[:rank], 0], _with_null_axis(V, device))
-    return moments.axes(Solver.GRAM, values[:count], V)
+    is_sure = large and found.sum_after(count) > _SURE_REMAINDER * found.norm
+    unexplained = found.sum_after(count) if is_sure else None
+    return moments.axes(Solver.GRAM, values[:count], V, unexplained=unexplained)
+
+
+def _large_columns(moments: ColumnMoments) -> list[int]:
+    """The few columns of dense data that each outweigh all the others together."""
+    squares = moments.centered_squares
+    if moments.Z.sparse or squares.max() < squares.sum() / (tuning.SPARE_VECTORS + 1):
+        return []
+    order = np.argsort(squares)
+    outweighs = np.flatnonzero(squares[order[1:]] > np.cumsum(squares[order[:-1]])) + 1
+    first = outweighs[outweighs >= len(order) - tuning.SPARE_VECTORS].min(initial=len(order))
+    return order[first:].tolist()
+
+
+def _solve_beside_columns(G: Array, H: Array, k: int, device: Device) -> _Spectrum:
+    """Of G + HH'. That sum loses G's digits, so the strong axes are taken out of H first."""
+    found = _solve(G + H @ H.T, k, device)
+    weak = WEAK * found.norm
+    n_strong = int(np.count_nonzero(found.values >= max(weak, float(device.xp.linalg.trace(G)))))
+    if not n_strong or np.count_nonzero(found.values > weak) >= k:
+        return found
+    S = found.vectors[:, :n_strong]
+    H = H - S @ (S.T @ H)
+    below = _solve_below(G + H @ H.T, k, found.values[:n_strong], S, device)
+    return below._replace(norm=max(below.norm, RESOLVED / WEAK * found.norm))
 
 
 def _with_null_axis(V: Array, device: Device) -> Array:
@@ -180,6 +219,11 @@ def _leading_eigenpairs(A: Array, k: int, device: Device) -> tuple[np.ndarray, A
     ):
         return _leading_eigenpairs(A, n, device)
     return values, vectors
+
+
+def _solve(A: Array, k: int, device: Device) -> _Spectrum:
+    values, V = _leading_eigenpairs(A, k, device)
+    return _Spectrum(values, V, float(device.xp.linalg.trace(A)) - values.sum(), values[0])
 
 
 def _solve_below(
