@@ -104,7 +104,9 @@ def pca(data):
     X, words = data["tall"], data["counts"]
     for label in ("tall", "square"):
         yield f"PCA, {label}", lambda: fit("PCA", data[label])
-    yield "PCA, wide", lambda: fit("PCA", np.ascontiguousarray(data["square"][:, :200].T))
+    wide = data["square"][:, :200].T.copy()
+    yield "PCA, wide", lambda: fit("PCA", wide, n_components=30)
+    yield "PCA, wide, 99999", lambda: fit("PCA", sweep_data.with_code(wide), n_components=30)
     for kind, make in KINDS.items():
         yield f"PCA, tall, {kind}", lambda: fit("PCA", make(X))
     yield "PCA, tall, all components", lambda: fit("PCA", X, n_components=None)
@@ -128,12 +130,13 @@ def pca(data):
 
 def kernel_pca(data):
     X, n = data["digits"], len(data["digits"])
-    for kernel in ("linear", "cosine", "poly", "laplacian"):
+    for kernel in ("linear", "cosine", "poly"):
         yield f"KernelPCA, {kernel}", lambda: fit("KernelPCA", X, kernel=kernel)
+    yield "KernelPCA, laplacian", lambda: alone("KernelPCA", X, kernel="laplacian")
     table = partial(their_metrics.pairwise.rbf_kernel, X, gamma=1e-3)
     yield "KernelPCA, precomputed", lambda: fit("KernelPCA", table(), kernel="precomputed")
     if n < LARGE:
-        yield "KernelPCA, chi2", lambda: fit("KernelPCA", data["species"], kernel="chi2")
+        yield "KernelPCA, chi2", lambda: alone("KernelPCA", data["species"], kernel="chi2")
         yield "KernelPCA, all components", lambda: fit("KernelPCA", X, n_components=None)
         yield "KernelPCA, with the inverse", lambda: fit("KernelPCA", X, fit_inverse_transform=True)
 
@@ -267,7 +270,7 @@ def around_a_map(data):
         drawn(plot.embedding, Y, groups, ellipses=True, hulls=True),
     )
     yield "plot.embedding, edges", drawn(plot.embedding, Y.to_numpy(), edges=data["mesh"])
-    yield "plot.embedding, labels", drawn(plot.embedding, Y, labels=True)
+    yield "plot.embedding, 100 labels", drawn(plot.embedding, Y[:100], labels=True)
     yield "plot.compare", drawn(plot.compare, X, {"PCA": model})
     yield "plot.scree", drawn(plot.scree, model)
     yield "plot.shepard", drawn(plot.shepard, X, Y)

@@ -67,6 +67,13 @@ def mesh(n, rng):
 SETS = clusters, torus, duplicates, digits, counts, hubs, square, tall, species, mesh
 
 
+def with_code(X):
+    """A code for "missing" fills a third of one column."""
+    X = X.copy()
+    X[::3, 0] = 99999
+    return X
+
+
 def named(X):
     return pd.DataFrame(X).add_prefix("x").add_prefix("point ", axis=0)
 
