@@ -137,3 +137,13 @@ def test_new_points_are_as_free_within_a_tie_as_fitted_ones(xp):
     model = MDS(metric="precomputed", metric_mds=False, n_init=1).fit(xp(D), init=sites)
     np.fill_diagonal(D, np.nan)
     assert_close(xp.back(model.transform(xp(D))), xp.back(model.embedding_), 0.01)
+
+
+def test_a_rating_of_zero_is_a_tie_like_any_other():
+    ratings = np.floor(4 * table(np.random.default_rng(0).random((40, 2))))
+    model = MDS(metric="precomputed", metric_mds=False, n_init=1)
+    np.fill_diagonal(ratings, np.nan)
+    Y = model.fit_transform(ratings)
+    distances = cdist(model.transform(ratings), Y)
+    assert distances[ratings == 0].max() < 1.01 * table(Y)[ratings == 1].min()
+    assert distances[ratings == 1].min() > 0.99 * table(Y)[ratings == 0].max()

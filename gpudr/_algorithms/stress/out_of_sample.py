@@ -27,6 +27,7 @@ from gpudr._tuning import stress as tuning
 
 _ASIDE = 0.1  # of its distance, by which a new point starts away from the nearest one
 _TIED = 1e-6  # relative, within which a dissimilarity lies on a step of the curve
+_ABOVE_ZERO = 1e-300  # since ratings may have a step at zero
 _PREFERENCE = 1e-9  # of the stress, by which a later start must win
 # Of the map's size.
 _BLURRED = 1e-3  # from which a distance's rounding would mislead
@@ -74,6 +75,15 @@ class StressModel:
             U, _, Vt = np.linalg.svd(places - center_of(places, HOST), full_matrices=False)
             direction = generator(None).standard_normal((n,)) @ U @ Vt
         return unit_columns(direction)
+
+    @cached_property
+    def _zero(self) -> float:
+        """The dissimilarity up to which two points are one. A rating of zero does not say that."""
+        if self.curve is not None:
+            x, y = self.curve
+            if (y[x == 0][1:] > _SAME_MINIMUM * y[-1]).any():
+                return -np.inf
+        return DUPLICATE * self.typical
 
     def _sample_size(self, n: int) -> int | None:
         """Of `n` anchors, so many are enough to look for a new point's minima."""
@@ -130,7 +140,7 @@ class StressModel:
                 )
             weights = device.asarray(known, np.float64)
             gaps = xp.where(known, dissimilarities, np.inf)
-        nearest = fitted_map.nearest(gaps, DUPLICATE * self.typical)
+        nearest = fitted_map.nearest(gaps, self._zero)
         if self.weighting:
             weights = power_weights(dissimilarities, self.weighting, self.typical, device)
             weights = xp.where(xp.any(weights > 0, axis=1, keepdims=True), weights, 1.0)
@@ -152,9 +162,11 @@ def _block_length(n: int, k: int, device: Device) -> int:
 
 def _on_curve(dissimilarities: np.ndarray, curve: Curve) -> tuple[np.ndarray, np.ndarray | None]:
     """The disparities. If the curve has steps, they lie half way up, with that much slack."""
-    if not (np.diff(curve[0][curve[0] > 0]) == 0).any():
+    x, y = curve
+    if not ((np.diff(x) == 0) & (np.diff(y) > _TIED * y[-1])).any():
         return _along_curve(dissimilarities, curve), None
-    low, high = (_along_curve(dissimilarities * (1 + shift), curve) for shift in (-_TIED, _TIED))
+    low = _along_curve(dissimilarities * (1 - _TIED), curve)
+    high = _along_curve(dissimilarities * (1 + _TIED) + _ABOVE_ZERO, curve)
     return (low + high) / 2, np.nan_to_num(high - low, copy=False) / 2
 
 
