@@ -24,7 +24,7 @@ from gpudr._algorithms.stress.transformations.select import (
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array
 from gpudr._runtime.devices.recovery import public_call
-from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.input import Data, naming_rows_of
 from gpudr._runtime.inputs.read import read_dense
 from gpudr._runtime.job import job
 from gpudr._runtime.parameters import check_flag, check_integer
@@ -216,6 +216,7 @@ def _both(
     if embedded.shape[0] != given.n:
         raise ValueError(f"X has {given.n} samples, but X_embedded has {embedded.shape[0]}.")
     with (
+        naming_rows_of(given.data),
         job(
             backend,
             given.data.device,

@@ -196,3 +196,15 @@ def test_landmarks_take_linear_memory_and_no_weights():
     with pytest.raises(ValueError, match="n_landmarks cannot be used with weights"):
         model.fit(X[:30], weights=np.ones((30, 30)))
     assert_close(MDS(n_landmarks=30).fit_transform(X[:30]), MDS().fit_transform(X[:30]), 0)
+
+
+def test_errors_with_landmarks_name_the_row_and_the_cause():
+    X = pd.DataFrame(cloud(40), [f"s{at}" for at in range(40)])
+    X.iloc[17, 0] = 1e20
+    with pytest.raises(ValueError, match="row 's17' has distances"):
+        MDS(n_landmarks=30, transformation="spline").fit(X)
+    chain = np.where(table(np.arange(40.0)[:, None]) > 1, np.nan, 1 - np.eye(40))
+    with pytest.raises(ValueError, match=r"row \d+ has no known distance to a landmark"):
+        MDS(metric="precomputed", n_landmarks=5).fit(chain)
+    with pytest.raises(ValueError, match="do not connect the landmarks"):
+        MDS(metric="precomputed", n_landmarks=38).fit(chain)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpudr._algorithms.classical.scaling import require_embedding
+from gpudr._algorithms.graph.connect import DisconnectedError
 from gpudr._algorithms.graph.input import GraphInput
 from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.outliers import sampled_rows, typical_in
@@ -23,13 +24,15 @@ from gpudr._algorithms.stress.transformations.base import Evaluation, Stress, Tr
 from gpudr._algorithms.tables.precomputed import read_precomputed
 from gpudr._algorithms.units import in_units, unit_for
 from gpudr._runtime.devices.device import Array, Device, to_host
-from gpudr._runtime.inputs.input import Data, Input
+from gpudr._runtime.inputs.input import Data, Input, naming_rows_of
+from gpudr._runtime.inputs.names import as_array
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import generator
 
 __all__ = ["Init", "StressOptions", "fit_stress", "stress_of_map"]
 
 _COPIES = 40  # of the map, most of them in the history of L-BFGS
+_MORE = "Raise n_landmarks, or leave it out."
 
 
 @dataclass(frozen=True)
@@ -117,12 +120,20 @@ def _fit_landmarks(
         require_if_large(len(index) * data.n * source.dtype.itemsize, device, job, "Use fewer")
         rows = source.matrix(index)
         table = Input(device.take(rows, index, axis=1), "X", device)
+        if source.missing:
+            _require_a_known_distance(rows, data.data, device)
         landmarks: DistanceSource = read_precomputed(table, device, absent="nan")
         everyone = Input(rows.T, "X", device)
     else:
         landmarks = among(source, index)
         everyone = data.data
-    model, solution = _fit_all(landmarks, None, None if start is None else start[index], options)
+    labels = index if data.data.index is None else as_array(data.data.index)[index]
+    start = None if start is None else start[index]
+    try:
+        with naming_rows_of(Input(index, "X", index=labels)):
+            model, solution = _fit_all(landmarks, None, start, options)
+    except DisconnectedError:
+        raise DisconnectedError(f"The known pairs do not connect the landmarks. {_MORE}") from None
     alone = replace(model, points=points and points.take(index), landmarks=np.arange(len(index)))
     with np.errstate(over="ignore", invalid="ignore"):
         Y = to_host(alone.transform(everyone, device))
@@ -134,6 +145,13 @@ def _fit_landmarks(
     per_point = np.zeros(data.n)
     per_point[index] = to_host(solution.per_point)
     return replace(model, embedding=Y, landmarks=index), replace(solution, per_point=per_point)
+
+
+def _require_a_known_distance(rows: Array, data: Input, device: Device) -> None:
+    is_lost = to_host(device.xp.all(device.xp.isnan(rows), axis=0))
+    if is_lost.any():
+        row = data.row(int(is_lost.argmax()))
+        raise DisconnectedError(f"In X, {row} has no known distance to a landmark. {_MORE}")
 
 
 def stress_of_map(

@@ -86,8 +86,9 @@ def _view_labelled(X: Any, name: str, lazy: bool, graph: bool) -> Input | None:
     if is_instance(X, "networkx", "Graph"):
         if not graph:
             raise UnreadableError(
-                f"{name} is a graph. Use Isomap(metric='precomputed', n_neighbors=None), or pass "
-                f"its path lengths, gpudr.shortest_path({name}), with metric='precomputed'."
+                f"{name} is a graph. Use MDS(metric='shortest_path') or "
+                "Isomap(metric='precomputed', n_neighbors=None), or pass its path lengths, "
+                f"gpudr.shortest_path({name}), with metric='precomputed'."
             )
         return from_networkx(X, name)
     return None
