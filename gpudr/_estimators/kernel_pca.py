@@ -15,6 +15,7 @@ from gpudr._algorithms.pairwise.input import is_precomputed
 from gpudr._algorithms.pairwise.metrics import MetricParams
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.tables.labelled import read_new_rows
+from gpudr._algorithms.tables.precomputed import with_both_triangles
 from gpudr._estimators.base import Estimator
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.config import Backend
@@ -163,6 +164,7 @@ class KernelPCA(Estimator[KernelModel]):
         Parameters
         ----------
         X : array of shape (n_samples, n_features), or a precomputed kernel matrix
+            One triangle of that, with its diagonal, will do.
         y : ignored
 
         Returns
@@ -222,6 +224,11 @@ class KernelPCA(Estimator[KernelModel]):
             check_integer("iterated_power", self.iterated_power, 0)
         if self.fit_inverse_transform and is_precomputed(self.kernel):
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
+        if self.fit_inverse_transform and self.kernel in ("chi2", "additive_chi2"):
+            raise ValueError(
+                "Cannot fit_inverse_transform with a χ² kernel: it would be taken of the map, "
+                "which has negative values."
+            )
 
     def _kernel_job(self, kernel: Kernel, data: Input, n: int) -> AbstractContextManager[Device]:
         return self._job(data, kernel_work(kernel, data, n), kernel.on_host or data.sparse)
@@ -263,7 +270,10 @@ class KernelPCA(Estimator[KernelModel]):
         """
         self._check_fitted()
         model = self._model
-        data = read_points(X) if model.points else read_new_rows(X, self._point_labels())
+        if model.points:
+            data = read_points(X)
+        else:
+            data = with_both_triangles(read_new_rows(X, self._point_labels()), is_kernel=True)
         data.check_finite()
         self._check_columns(data)
         with self._kernel_job(model.kernel, data, self.embedding_.shape[0]) as device:

@@ -217,7 +217,8 @@ class MDS(ProximityEstimator[StressModel]):
         init : array of shape (n_samples, n_components) or None, default=None
             Replaces the start.
         weights : table or None, default=None
-            One for each pair, in any form that a precomputed matrix may take. Zero is missing.
+            One for each pair, in any form that a precomputed matrix may take. Zero, NaN or
+            no entry is a missing pair.
 
         Returns
         -------

@@ -15,7 +15,11 @@ from gpudr._algorithms.pairwise.metrics import MetricName
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._algorithms.tables.labelled import read_new_rows
-from gpudr._algorithms.tables.precomputed import check_new_rows, read_precomputed
+from gpudr._algorithms.tables.precomputed import (
+    check_new_rows,
+    read_precomputed,
+    with_both_triangles,
+)
 from gpudr._algorithms.tables.validation import Absent
 from gpudr._estimators.base import Estimator
 from gpudr._kernels.subnormal import cast
@@ -96,6 +100,7 @@ class ProximityEstimator(Estimator[M]):
         else:
             is_graph = absent == "inf"
             data = read_new_rows(X, self._point_labels(), "graph" if is_graph else "distances")
+            data = with_both_triangles(data, is_kernel=False)
             data = check_new_rows(data, absent=absent, sparse=is_graph)
             if absent and data.shape[1] != self.n_features_in_:
                 raise ValueError(

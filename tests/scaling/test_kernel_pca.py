@@ -337,7 +337,7 @@ def test_a_saturated_kernel_warns():
         ({"kernel": "poly"}, cloud() * 1e80, "not finite in float64"),
         ({"kernel": "chi2"}, cloud(), "negative values"),
         ({"kernel": "precomputed"}, cloud(), "must be square"),
-        ({"kernel": "precomputed"}, [[1, np.nan], [0, 1]], "NaN.*row 0, column 1"),
+        ({"kernel": "precomputed"}, [[1, np.nan], [np.nan, 1]], "NaN.*row 0, column 1"),
         ({"kernel": "rbf", "fit_inverse_transform": True}, np.ones((3, 2)), "every eigenvalue"),
     ],
 )

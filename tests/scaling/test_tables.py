@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import squareform
 from support import assert_close, cloud, table
 
+import gpudr
 from gpudr import MDS, ClassicalMDS, Isomap, metrics, pairwise_distances
 
 D = table(cloud(130))
@@ -166,3 +167,18 @@ def test_new_rows_are_checked(xp, model):
         model.transform(xp(-D[:2]))
     with pytest.raises(ValueError, match="expecting 130 features"):
         model.transform(xp(D[:2, :5]))
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+@pytest.mark.parametrize("is_lower", [True, False])
+@pytest.mark.parametrize("method", [gpudr.ClassicalMDS, gpudr.Isomap, gpudr.KernelPCA])
+def test_one_triangle_stands_for_the_table_in_transform_too(xp, method, is_lower, blank):
+    X = cloud(30)
+    key, whole = ("kernel", X @ X.T) if method is gpudr.KernelPCA else ("metric", table(X))
+    model = method(n_components=2, **{key: "precomputed"})
+    expected = model.fit_transform(whole)
+    half = np.where(np.tri(30) > 0, whole, blank)
+    half = xp(half if is_lower else half.T)
+    with gpudr.config_context(memory_limit="30kB"):  # several blocks
+        assert_close(xp.back(model.fit_transform(half)), expected)
+        assert_close(xp.back(model.transform(half)), expected)

@@ -298,3 +298,14 @@ def test_new_points_that_search_a_sample_first_end_as_low(xp, k, monkeypatch):
     monkeypatch.setattr("gpudr._tuning.stress.SAMPLED_POINTS", 100)
     assert_close(model.transform(xp(given)), expected, 1e-6)
     assert_close(model.transform(xp(given[7:8])), expected[7:8], 1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, squareform])
+def test_a_weight_of_nan_is_a_missing_pair(xp, form):
+    D = pdist(cloud(20))
+    D[::7] = np.nan
+    model = MDS(metric="precomputed", n_init=1).fit(xp(form(D)), weights=xp(form(1 / D)))
+    misfit = (pdist(xp.back(model.embedding_)) - D) ** 2 / D
+    assert model.stress_ == pytest.approx(np.nansum(misfit))
+    with pytest.raises(ValueError, match="an entry for each point"):
+        MDS().fit(cloud(21), weights=np.ones(21))

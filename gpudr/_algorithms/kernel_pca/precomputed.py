@@ -8,6 +8,7 @@ from gpudr._algorithms.kernel_pca.matrix import extent_of
 from gpudr._algorithms.pairwise.metrics import densified
 from gpudr._algorithms.pairwise.source import DistanceSource, Index
 from gpudr._algorithms.tables.labelled import read_table
+from gpudr._algorithms.tables.precomputed import with_both_triangles
 from gpudr._algorithms.units import max_abs
 from gpudr._runtime.blocks import map_blocks, slices, stack_blocks
 from gpudr._runtime.devices.device import Array, Device, device_of, dtype_of, to_host
@@ -26,7 +27,7 @@ def read_kernel_table(X: Data) -> Input:
     if data.shape[0] != data.shape[1]:
         data.check_finite()
         raise ValueError(f"A precomputed kernel must be square, but X has shape {data.shape}.")
-    return data
+    return with_both_triangles(data, is_kernel=True)
 
 
 class KernelTable(DistanceSource):

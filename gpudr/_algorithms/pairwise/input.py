@@ -73,6 +73,12 @@ class DistanceInput:
         """A table with a weight for each of these pairs."""
         if weights is None:
             return None
+        is_listed = getattr(getattr(weights, "index", None), "nlevels", 1) > 1  # by two names
+        if getattr(weights, "shape", None) == (self.n,) and self.n > 3 and not is_listed:
+            raise ValueError(
+                "weights has an entry for each point, but needs one for each pair, such as "
+                "numpy.outer(weights, weights)."
+            )
         data = read_table(weights, "weights")
         table = read_precomputed(data, device, weights=True)
         order = match(data.index, self.data.index, "weights")

@@ -16,10 +16,11 @@ from gpudr._algorithms.tables.validation import (
 )
 from gpudr._kernels.array_ops import windows
 from gpudr._kernels.subnormal import cast
-from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of
+from gpudr._runtime.blocks import stack_blocks
+from gpudr._runtime.devices.device import HOST, Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.inputs.read import check_rows
-from gpudr._runtime.memory import block_length, fits
+from gpudr._runtime.memory import block_length, fits, require_if_large
 from gpudr._tuning import runtime as tuning
 
 _ROOM_FOR_CHECKS = 1.25  # times a table, for it to be uploaded whole and checked on the device
@@ -67,7 +68,11 @@ class PrecomputedDistances(DistanceSource):
         return self._cleaned(self._read(index, slice(0, self.n)))
 
     def _cleaned(self, block: Array) -> Array:
-        return _not_below_zero(block, self.device) if self.found.below_zero else block
+        if not self.found.below_zero:
+            return block
+        if self.missing:
+            return _not_below_zero(block, self.device)
+        return self.device.xp.where(block > 0, block, 0.0)
 
     def panel(self, rows: slice) -> Array:
         if self.layout != "condensed" or rows.start == 0:
@@ -118,7 +123,7 @@ class PrecomputedDistances(DistanceSource):
 def read_precomputed(
     data: Input, device: Device, *, absent: Absent = None, weights: bool = False
 ) -> PrecomputedDistances:
-    """Check a table in one pass. A table of `weights` may have any diagonal."""
+    """Check a table in one pass. A table of `weights` may have any diagonal, and NaN is zero."""
     table_side(data)
     checked = data
     size = math.prod(data.shape) * data.dtype.itemsize
@@ -126,13 +131,42 @@ def read_precomputed(
         checked = replace(data, values=device.asarray(data.values, data.dtype), device=device)
     is_square = len(data.shape) == 2
     with checked.device.current(), np.errstate(invalid="ignore", over="ignore"):
-        validator = Validator(checked, square=is_square, absent=absent)
+        validator = Validator(checked, square=is_square, absent="nan" if weights else absent)
         layout, found = validator.square(weights) if is_square else validator.condensed()
+    if weights and found.missing:
+        found = replace(found, missing=False, below_zero=True)
     # MDS may store the pairs with their weights, and there is room for one such array.
     values = data.values if weights or absent == "nan" else checked.values
     if layout == "plain" and isinstance(values, np.ndarray) and values.flags.f_contiguous:
         values = values.T  # the same table, read along memory
     return PrecomputedDistances(values, layout, found, data.dtype, device)
+
+
+def with_both_triangles(data: Input, is_kernel: bool) -> Input:
+    """A square table of which one triangle is blank, made whole. Any other comes back as it is."""
+    n = data.shape[0]
+    if data.sparse or data.shape != (n, n) or n < 2:
+        return data
+    device = data.device
+    xp = device.xp
+    with device.current():
+        if not is_kernel and (to_host(xp.linalg.diagonal(data.values)) > 0).any():
+            return data  # new points, whose unknown distances happen to fill a triangle
+        triangle = Validator(data, square=True).triangle
+        if not triangle:
+            return data
+        job = f"The other triangle of {data.name}"
+        require_if_large(n * n * data.dtype.itemsize, device, job, "Pass the whole table")
+        first = 0 if is_kernel else 1  # the first diagonal that is read
+        lower = data.values if triangle == "lower" else data.values.T
+
+        def block(rows: slice) -> Array:
+            left = xp.tril(cast(lower[rows, :], data.dtype, device), k=rows.start - first)
+            return left + xp.triu(cast(lower.T[rows, :], data.dtype, device), k=rows.start + 1)
+
+        length = block_length(device, 8 * n)
+        whole = stack_blocks(block, (n, n), data.dtype, length, device, "table")
+    return replace(data, values=whole)
 
 
 def check_new_rows(data: Input, *, absent: Absent = None, sparse: bool = False) -> Input:
