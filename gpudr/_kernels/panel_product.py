@@ -7,19 +7,22 @@ import numpy as np
 
 from gpudr._kernels.array_ops import lies_by_column
 from gpudr._kernels.jit.forms import (
-    VECTORS,
-    VECTORS_AT_ONCE,
     Body,
-    add_product,
     cpu_kernel,
-    cuda,
     gpu_kernel,
-    load_vectors,
-    minimum,
-    prefetch,
     readonly,
     select_form,
     shared,
+)
+from gpudr._kernels.jit.primitives import (
+    VECTOR_BYTES,
+    VECTORS,
+    add_into,
+    add_product,
+    cuda,
+    load_vectors,
+    minimum,
+    prefetch,
     store,
 )
 from gpudr._runtime.blocks import slices
@@ -28,8 +31,9 @@ from gpudr._runtime.memory import block_length
 from gpudr._tuning import eigen as tuning
 
 _COLUMNS = 1024  # whose rows of V and of the result stay in the second-level cache
-_FEW_COLUMNS = 64  # or in the first, for a processor whose registers hold half of the vectors
-_LONGEST_SUM = 8192  # terms that are added in the panel's own precision
+_FEW_COLUMNS = 64  # or in the first, for a processor with narrow registers
+_ROWS = 128  # whose terms are added in the vectors' own precision
+_LONGEST_SUM = 8192  # the same, in the portable form
 
 # On the GPU. A tile and two sets of its vectors fill the 48 KiB of shared memory in float64.
 _TILE = 64
@@ -52,13 +56,13 @@ class EntrywiseMap(Protocol):
 @shared
 def squared(distance: Array, shift: float) -> Array:
     """(distance + shift)² without its constant term."""
-    return distance * distance if shift == 0 else distance * (distance + 2 * shift)
+    return distance * distance if shift == 0 else distance * (distance + (shift + shift))
 
 
 @shared
 def minus_twice(inner_product: Array, unused: float) -> Array:
     """The squared distance, but for two squared norms, which double centring would remove."""
-    return -2 * inner_product
+    return -(inner_product + inner_product)  # a literal 2 would widen float32
 
 
 mapped = squared  # in a kernel, stands for the map that it was specialized for
@@ -72,7 +76,10 @@ def padded_width(width: int, n: int) -> int:
 def multiply_panel(
     panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap, device: Device
 ) -> None:
-    """Add to `out` what these rows, and their mirror image, give. `V` and `out` are float64."""
+    """Add to `out` what these rows, and their mirror image, give.
+
+    The arithmetic is in the dtype of `V`, and long sums in that of `out`, which is float64.
+    """
     form = select_form(device, V.shape[0] ** 2)
     if form == "cpu":
         _multiply_on_cpu(panel, rows, V, out, entrywise)
@@ -85,16 +92,15 @@ def multiply_panel(
 def _multiply_portable(
     panel: Array, rows: slice, V: Array, out: Array, entrywise: EntrywiseMap, device: Device
 ) -> None:
-    dtype = dtype_of(panel)
+    dtype = dtype_of(V)
     function = entrywise.function.on(device.xp)
-    row_vectors = device.asarray(V[rows, :], dtype)
     width = block_length(device, panel.shape[0] * dtype.itemsize, tuning.PRODUCT_TILE_BYTES)
     width = min(max(width, tuning.PRODUCT_TILE_COLUMNS), _LONGEST_SUM)
     for columns in (*slices(rows.start, width), rows):
-        S = function(panel[:, columns], entrywise.parameter)
-        out[rows, :] += S @ device.asarray(V[columns, :], dtype)
+        S = function(device.asarray(panel[:, columns], dtype), entrywise.parameter)
+        out[rows, :] += S @ V[columns, :]
         if columns != rows:
-            out[columns, :] += S.T @ row_vectors
+            out[columns, :] += S.T @ V[rows, :]
 
 
 def _multiply_on_cpu(
@@ -110,7 +116,8 @@ def _multiply_on_cpu(
     for columns, weight in ((slice(0, rows.start), 1.0), (rows, 0.5)):
         column_span = columns.start, columns.stop, 0
         spans = column_span + row_span if by_column else row_span + column_span
-        kernel(matrix, *spans, entrywise.parameter, weight, V.ravel(), out.ravel(), V.shape[1])
+        scalars = V.dtype.type(entrywise.parameter), V.dtype.type(weight)
+        kernel(matrix, *spans, *scalars, V.ravel(), out.ravel(), V.shape[1])
 
 
 @cpu_kernel()
@@ -129,42 +136,52 @@ def _multiply_cpu(
     width: int,
 ) -> None:
     """Four rows at a time, whose vectors and sums stay in registers."""
-    n_columns = _COLUMNS if VECTORS_AT_ONCE == VECTORS else _FEW_COLUMNS
-    S = np.empty((4, n_columns))
+    real = V.dtype.type
+    at_once = min(VECTORS, VECTOR_BYTES // V.itemsize)
+    n_columns = _COLUMNS if VECTOR_BYTES >= 8 * VECTORS else _FEW_COLUMNS
+    S = np.empty((4, n_columns), V.dtype)
+    spare = np.zeros(n_columns * width + VECTORS, V.dtype)
+    column_sums = spare[-np.int64(spare.ctypes.data) % 64 // V.itemsize :]  # on a cache line
+    zeros = load_vectors(column_sums, 0)
     for start in range(left, right, n_columns):
         lo = np.uint64(start)  # unsigned, which spares the test for negative indices
         count = np.uint64(min(n_columns, right - start))
+        first = (column_offset + start) * width
         for i in range(top, bottom, 4):
             # Rows past the end repeat the last, with weight zero.
             for r in range(4):
                 row = min(i + r, bottom - 1)
-                factor = weight * (i + r < bottom)
+                factor = weight if i + r < bottom else real(0)
                 for j in range(count):
-                    S[r, j] = factor * mapped(np.float64(matrix[row, lo + j]), parameter)
-            for group in range(0, width, VECTORS_AT_ONCE):
+                    S[r, j] = factor * mapped(real(matrix[row, lo + j]), parameter)
+            for group in range(0, width, at_once):
                 a = (row_offset + i) * width + group
                 b = (row_offset + min(i + 1, bottom - 1)) * width + group
                 c = (row_offset + min(i + 2, bottom - 1)) * width + group
                 d = (row_offset + min(i + 3, bottom - 1)) * width + group
                 va, vb = load_vectors(V, a), load_vectors(V, b)
                 vc, vd = load_vectors(V, c), load_vectors(V, d)
-                ya = yb = yc = yd = add_product(va, va, -1.0)  # zeros
-                at = (column_offset + start) * width + group
+                ya = yb = yc = yd = zeros
+                at = group
                 for j in range(count):
                     # The next four rows arrive from memory while these are multiplied.
                     ahead = np.int64(j)
                     prefetch(matrix, (i + 4 + ahead % 4) * matrix.shape[1] + start + ahead)
-                    v, y = load_vectors(V, at), load_vectors(out, at)
+                    v, y = load_vectors(V, first + at), load_vectors(column_sums, at)
                     ya, y = add_product(ya, v, S[0, j]), add_product(y, va, S[0, j])
                     yb, y = add_product(yb, v, S[1, j]), add_product(y, vb, S[1, j])
                     yc, y = add_product(yc, v, S[2, j]), add_product(y, vc, S[2, j])
                     yd, y = add_product(yd, v, S[3, j]), add_product(y, vd, S[3, j])
-                    store(out, at, y)
+                    store(column_sums, at, y)
                     at += width
-                store(out, a, add_product(load_vectors(out, a), ya, 1.0))
-                store(out, b, add_product(load_vectors(out, b), yb, 1.0))
-                store(out, c, add_product(load_vectors(out, c), yc, 1.0))
-                store(out, d, add_product(load_vectors(out, d), yd, 1.0))
+                add_into(out, a, ya)
+                add_into(out, b, yb)
+                add_into(out, c, yc)
+                add_into(out, d, yd)
+            if (i + 4 - top) % _ROWS == 0 or i + 4 >= bottom:
+                for at in range(0, np.int64(count) * width, at_once):
+                    add_into(out, first + at, load_vectors(column_sums, at))
+                    store(column_sums, at, zeros)
 
 
 def _multiply_on_gpu(
@@ -172,9 +189,8 @@ def _multiply_on_gpu(
 ) -> None:
     """Blocks write partial sums, which are added in float64 in a fixed order, with no atomics."""
     xp = device.xp
-    dtype = dtype_of(panel)
+    dtype = dtype_of(V)
     kernel = _multiply_gpu.specialized(mapped=entrywise.function, Real=dtype.type)
-    V = device.asarray(V[: rows.stop, :], dtype)
     height = rows.stop - rows.start
     width = V.shape[1]
     n_strips = math.ceil(height / _STRIP)
@@ -260,7 +276,7 @@ def _multiply_gpu(
                 j = first_column + left + column
                 entry = zero
                 if i < height and left + column < n_columns and j <= first_row + i:
-                    entry = mapped(panel[i, j], parameter)
+                    entry = mapped(Real(panel[i, j]), parameter)
                 # The diagonal is its own mirror image.
                 tile[_in_tile(row, column)] = entry / 2 if j == first_row + i else entry
             for slot in range(thread, _TILE * VECTORS, _THREADS):

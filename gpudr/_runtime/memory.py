@@ -3,6 +3,9 @@
 import math
 import sys
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from gpudr._runtime.config import setting
 from gpudr._runtime.devices import gpu
 from gpudr._runtime.devices.device import Array, Device
@@ -61,13 +64,13 @@ def block_length(device: Device, unit_bytes: float, host_bytes: int = tuning.BLO
     return max(1, int(size // max(unit_bytes, 1)))
 
 
-def aligned_zeros(shape: tuple[int, ...], device: Device) -> Array:
-    """In float64, from the start of a cache line: a vector that lies across two is slow to load."""
+def aligned_zeros(shape: tuple[int, ...], device: Device, dtype: DTypeLike = np.float64) -> Array:
+    """From the start of a cache line: a vector that lies across two is slow to load."""
     if not device.is_host:
-        return device.zeros(shape)
+        return device.zeros(shape, dtype)
     size = math.prod(shape)
-    spare = device.zeros(size + _CACHE_LINE // 8)
-    start = -spare.ctypes.data % _CACHE_LINE // 8
+    spare = device.zeros(size + _CACHE_LINE, dtype)
+    start = -spare.ctypes.data % _CACHE_LINE // spare.itemsize
     return spare[start : start + size].reshape(shape)
 
 

@@ -51,6 +51,10 @@ class PanelSource(Protocol):
         """A picklable function that builds this source elsewhere, if that takes no n x n array."""
         return None
 
+    def rough(self) -> "PanelSource":
+        """A quicker source of the same matrix, to float32's precision, if there is one."""
+        return self
+
     def prefill(self, cache: "PanelCache") -> None:
         """Store panels now, if that is quicker than computing each by itself."""
         return None

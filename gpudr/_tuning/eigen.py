@@ -31,6 +31,8 @@ START_COLUMNS = 128
 MANY_POINTS = 40_000
 MANY_START_COLUMNS = 384
 
+ROUGH_POINTS = 4000  # from which it pays to make the later passes in float32
+
 # Tiles of the portable product, and of Gower's formula.
 PRODUCT_TILE_BYTES = 1 << 19
 PRODUCT_TILE_COLUMNS = 128  # at least

@@ -104,7 +104,7 @@ def check_paths(device, graph, dtype, hierarchy, starts, count=None):
     assert_allclose(result, expected.min(axis=1)[:, :count], rtol=TOLERANCE[dtype])
 
 
-def check_product(device, dtype, n, rows, width, by_column=False, shift=0.0):
+def check_product(device, dtype, n, rows, width, by_column=False, shift=0.0, vectors_dtype=None):
     """The diagonal is not zero, and entries beyond the panel's last row must not be read."""
     rng = np.random.default_rng(0)
     D = rng.random((n, n)).astype(dtype)
@@ -116,8 +116,9 @@ def check_product(device, dtype, n, rows, width, by_column=False, shift=0.0):
     D[:, rows.stop :] = np.nan
     panel = device.asarray(D[rows].T.copy()).T if by_column else device.asarray(D[rows])
     out = device.full((n, width), 1.0)
-    panel_product.multiply_panel(panel, rows, device.asarray(V), out, Squares(shift=shift), device)
-    assert_close(out, 1 + S @ V, TOLERANCE[dtype])
+    vectors = device.asarray(V, vectors_dtype or dtype)
+    panel_product.multiply_panel(panel, rows, vectors, out, Squares(shift=shift), device)
+    assert_close(out, 1 + S @ V, TOLERANCE[vectors_dtype or dtype])
 
 
 def check_strip(device, dtype, n, rows):

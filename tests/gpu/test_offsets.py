@@ -73,7 +73,7 @@ def test_product_of_a_vast_panel(device, vast):
     D = cdist(X, X)
     panel = spread(vast, device.asarray(D, np.float32))
     out = device.zeros(X.shape)
-    multiply_panel(panel, slice(0, 40), device.asarray(X, np.float64), out, Squares(), device)
+    multiply_panel(panel, slice(0, 40), device.asarray(X, np.float32), out, Squares(), device)
     assert_close(out, D**2 @ X, 1e-5)
 
 

@@ -121,7 +121,7 @@ def test_a_gpu_client_prepares_work_that_a_cpu_worker_can_do(device, monkeypatch
         def __init__(self, client, n, dtype, recipe):
             self.source = recipe(HOST)
 
-        def reduce(self, step, vectors, shape, stage, reuse):
+        def reduce(self, step, vectors, shape, stage, reuse, rough):
             panels = self.source.panels()
             return reduce_panels(self.source, None, panels, step, to_host(vectors), shape, stage)
 

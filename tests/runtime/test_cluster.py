@@ -288,3 +288,11 @@ def test_pca_reads_a_dask_array_once_and_transforms_lazily():
     scores = gpudr.PCA(2).fit_transform(lazy[lazy[:, 0] > -9])  # chunks of unknown size
     assert reads == [100] * 4
     assert_close(scores.compute(), gpudr.PCA(2).fit_transform(A), 1e-9)
+
+
+def test_workers_make_the_same_rough_passes(client, monkeypatch):
+    exact = gpudr.Isomap(n_neighbors=10).fit_transform(X)
+    monkeypatch.setattr("gpudr._tuning.eigen.ROUGH_POINTS", 0)
+    here = gpudr.Isomap(n_neighbors=10).fit_transform(X)
+    assert 1e-11 < np.abs(here - exact).max() / np.abs(exact).max() < 1e-7
+    assert_close(spread(client, gpudr.Isomap(n_neighbors=10)), here, 1e-11)

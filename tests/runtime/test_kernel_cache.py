@@ -10,14 +10,14 @@ from sklearn.neighbors import kneighbors_graph
 from support import METHODS, assert_close, make, run_python
 
 import gpudr
-from gpudr._kernels.jit import disk_cache, forms, simd
-from gpudr._kernels.jit.forms import load_vectors, store
+from gpudr._kernels.jit import disk_cache, forms
+from gpudr._kernels.jit.primitives import load_half, store
 
-WIDTH = simd.PRIMITIVES["VECTORS_AT_ONCE"]  # of `load_vectors`, on this processor
+WIDTH = 32  # of `load_half`, in float64
 
 
 def copy_vector(source, read_at, target, write_at):
-    store(target, write_at, load_vectors(source, read_at))
+    store(target, write_at, load_half(source, read_at))
 
 
 def fresh_kernel():
@@ -26,7 +26,8 @@ def fresh_kernel():
 
 
 def copies(kernel, dtype=np.float64):
-    source, target = np.arange(WIDTH, dtype=dtype), np.zeros(WIDTH, dtype)
+    source = np.arange(WIDTH * 8 // np.dtype(dtype).itemsize, dtype=dtype)
+    target = np.zeros_like(source)
     kernel(source, 0, target, 0)
     return (source == target).all()
 

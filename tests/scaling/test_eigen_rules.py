@@ -5,8 +5,9 @@ import pytest
 
 import gpudr
 from gpudr._algorithms.classical.double_centering import KrylovPlan, plan_krylov
-from gpudr._algorithms.eigen.block_krylov import KrylovSpace, grow_until_settled, orthonormal_rows
+from gpudr._algorithms.eigen.block_krylov import grow_until_settled
 from gpudr._algorithms.eigen.dense import prefers_dense
+from gpudr._algorithms.eigen.krylov_space import KrylovSpace, orthonormal_rows
 from gpudr._algorithms.eigen.ties import count_with_ties, equal_groups
 from gpudr._runtime.devices.device import HOST, device_of
 

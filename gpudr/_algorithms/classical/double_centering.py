@@ -8,12 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from gpudr._algorithms.eigen.block_krylov import (
-    KrylovSpace,
-    bytes_needed,
-    grow_until_settled,
-    orthonormal_rows,
-)
+from gpudr._algorithms.eigen.block_krylov import grow_until_settled
 from gpudr._algorithms.eigen.dense import (
     DENSE_BYTES,
     Eigenpairs,
@@ -21,12 +16,13 @@ from gpudr._algorithms.eigen.dense import (
     eigenvalue_noise,
     prefers_dense,
 )
+from gpudr._algorithms.eigen.krylov_space import KrylovSpace, bytes_needed, orthonormal_rows
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.units import in_units, unit_for
 from gpudr._kernels.jit.forms import Body
 from gpudr._kernels.panel_product import multiply_panel, padded_width, squared
-from gpudr._runtime.devices.device import Array, Device, device_of, to_host
+from gpudr._runtime.devices.device import Array, Device, device_of, dtype_of, to_host
 from gpudr._runtime.memory import aligned_zeros, fits, require, require_if_large
 from gpudr._tuning import eigen as tuning
 
@@ -124,22 +120,24 @@ class DoubleCentered:
     def device(self) -> Device:
         return self.source.device
 
-    def __call__(self, V: Array) -> Array:
+    def __call__(self, V: Array, rough: bool = False) -> Array:
+        """BV. With `rough`, only to float32's precision."""
         V = self._centered(V)
-        return self._image(V, self._squares_times(V, V.shape[1]))
+        return self._image(V, self._squares_times(V, V.shape[1], rough))
 
     def _centered(self, V: Array) -> Array:
         # A product is far quicker than NumPy's mean of narrow columns.
         return V - self.device.full(V.shape[0], 1 / V.shape[0]) @ V
 
-    def _squares_times(self, V: Array, width: int) -> Array:
+    def _squares_times(self, V: Array, width: int, rough: bool = False) -> Array:
         """The squares without their constant term, times `V` filled up to `width` with ones."""
         n = V.shape[0]
-        factor = aligned_zeros((n, padded_width(width, n)), self.device)
-        factor[:, : V.shape[1]] = V
+        shape = n, padded_width(width, n)
+        factor = aligned_zeros(shape, self.device, np.float32 if rough else self.source.dtype)
+        factor[:, : V.shape[1]] = self.device.asarray(V, dtype_of(factor))
         factor[:, V.shape[1] : width] = 1.0
         step = partial(_multiply, self.squares)
-        return self.passes.reduce(step, factor, factor.shape, stage="eigenvectors")[:, :width]
+        return self.passes.reduce(step, factor, shape, stage="eigenvectors", rough=rough)[:, :width]
 
     def _image(self, V: Array, squares_times_V: Array) -> Array:
         """BV, for centred columns."""
@@ -239,6 +237,8 @@ class DoubleCentered:
             job = f"Finding {k:,} axes of {n:,} points"
             require_if_large(bytes_needed(n, plan.block), device, job, _USE_LESS)
         space, row_means = self._first_pass(k, plan, guess, rng)
+        # Squares that need a unit may lie outside float32's range.
+        may_be_rough = source.dtype == np.float64 and self.squares.unit == 1
         pairs = grow_until_settled(
             space,
             self,
@@ -248,6 +248,7 @@ class DoubleCentered:
             only_positive=only_positive,
             tolerance=tolerance,
             rng=rng,
+            rough=partial(self, rough=True) if may_be_rough and n >= tuning.ROUGH_POINTS else None,
         )
         return Solution(pairs, row_means)
 

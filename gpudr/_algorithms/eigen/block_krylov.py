@@ -1,11 +1,13 @@
 """The largest algebraic eigenpairs of a symmetric operator, which is a function from V to AV.
 
-Block Krylov (Golub and Underwood 1977) with thick restarts (Wu and Simon 2000). Long vectors stay
-on the device, as rows. Their small matrices of coefficients are on the host.
+Block Krylov (Golub and Underwood 1977) with thick restarts (Wu and Simon 2000).
 
 A Ritz pair (θ, u) with residual r comes with a free step of the power method: Au / θ = u + r / θ,
 whose residual is Ar / θ. Its norm needs no further product: for a Gaussian vector g that the space
 never sees, (Ag)'r is a Gaussian number with deviation |Ar|. A few such probes ride in one pass.
+
+Later products may be less exact than the first (Simoncini and Szyld 2003): the error of one enters
+the result only times the small coefficient that its vector has there.
 """
 
 import math
@@ -15,33 +17,22 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpudr._algorithms.eigen.dense import Eigenpairs, dense_eigenpairs, eigenvalue_noise
+from gpudr._algorithms.eigen.dense import Eigenpairs, eigenvalue_noise
+from gpudr._algorithms.eigen.krylov_space import KrylovSpace, orthonormal_rows
 from gpudr._algorithms.eigen.ties import count_with_ties
-from gpudr._runtime.devices.device import HOST, Array, Device, to_host
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.warn import warn
 from gpudr._tuning import eigen as tuning
 
 MAX_PRODUCTS = 500
 _FLOAT64_TOLERANCE = 1e-7  # the error of a unit eigenvector
 _FLOAT32_TOLERANCE = 5e-5
+_VALUE_TOLERANCE = 1e-9  # what rough products may change of an eigenvalue
+_MOVE_MARGIN = 2  # by which a vector may move further than its residual foretold
 _SEPARATED = 1e-3  # eigenvalues closer than this share of themselves are a cluster
 _PRODUCTS_TO_RULE_OUT = 20  # after which a positive eigenvalue would have shown itself
 # With eight, the chance that a residual is ten times what it seems is 1e-7.
 _PROBES = 8
-
-# Eigenvalues of the Gram matrix of unit vectors.
-_DEPENDENT = 1e-13
-_LEFT_BY_ROUNDING = 1e-2  # of a vector that lay in the space, once it is projected out again
-
-
-def bytes_needed(n: int, block: int) -> int:
-    """The space and its images, twice while they grow, and the projected problem."""
-    capacity = _restart_size(block) + block
-    return 8 * capacity * (4 * n + 5 * capacity)
-
-
-def _restart_size(block: int) -> int:
-    return max(tuning.RESTART_BLOCKS * block, tuning.RESTART_VECTORS)
 
 
 def block_krylov(
@@ -61,7 +52,7 @@ def block_krylov(
 
 
 def grow_until_settled(
-    space: "KrylovSpace",
+    space: KrylovSpace,
     product: Callable[[Array], Array],
     k: int,
     dtype: np.dtype,
@@ -70,24 +61,30 @@ def grow_until_settled(
     only_positive: bool = False,
     tolerance: float = 0.0,
     rng: np.random.Generator | None = None,
+    rough: Callable[[Array], Array] | None = None,
 ) -> Eigenpairs:
     """Extends the space by the residuals of its leading Ritz pairs, until `k` of those are small.
 
     Products are accurate to `dtype`, relative to the operator's norm or to `scale` if that is
     larger. With `only_positive`, it also stops once the largest eigenvalue is clearly negative.
     A `tolerance` allows the vectors more error than usual. With `rng`, which draws the probes,
-    a power step often takes the place of the last product.
+    a power step often takes the place of the last product. `rough` is the product to float32's
+    precision, which serves once the vectors have little further to move.
     """
     device = space.device
     block = space.block
     tolerance = max(tolerance, _FLOAT64_TOLERANCE if dtype == np.float64 else _FLOAT32_TOLERANCE)
     sketch = None  # the probes' images
+    anchors = None  # the Ritz vectors when the products became rough
     for n_products in range(1, MAX_PRODUCTS + 1):
-        values, coefficients = _eigh(space.projected, device)
+        values, coefficients = space.ritz_values()
         vectors, residuals = space.ritz_vectors(values[:block], coefficients[:, :block])
         norms = np.sqrt(to_host(device.xp.vecdot(residuals, residuals)))
-        noise = eigenvalue_noise(max(np.abs(values).max(), scale), dtype)
+        norm = max(np.abs(values).max(), scale)
+        noise = eigenvalue_noise(norm, dtype)
         n_wanted = count_with_ties(values[: max(k, len(norms) - 1)], k, noise)
+        gaps = _gaps(values, norms, n_wanted)
+        bears = partial(_bears_rough_products, values[:n_wanted], gaps, norm, tolerance)
         is_negative = n_products > _PRODUCTS_TO_RULE_OUT and values[0] + norms[0] < 0
         if (only_positive and is_negative) or space.size >= vectors.shape[1]:
             break
@@ -115,23 +112,48 @@ def grow_until_settled(
                 ConvergenceWarning,
             )
             break
-        if space.size > _restart_size(block):
+        if rough and anchors is None and gaps.all() and bears(norms[:n_wanted] / gaps):
+            anchors = vectors
+            space.is_rough = True
+        multiply = rough if rough and space.is_rough else product
+        if space.is_full:
             space.restart(coefficients[:, : tuning.KEPT_BLOCKS * block])
         probe_rng = rng if n_products == 1 else None
         n_residuals = min(len(norms), block - _PROBES if probe_rng else block)
         directions = orthonormal_rows(residuals[:n_residuals, :], device, space.basis)
         del residuals  # which makes room for the pass
         if probe_rng:
-            sketch = _extend_with_probes(space, product, directions, probe_rng)
+            sketch = _extend_with_probes(space, multiply, directions, probe_rng)
         elif directions.shape[0]:
-            space.extend(directions, product(directions.T).T)
+            space.extend(directions, multiply(directions.T).T)
         else:
             break
-    return Eigenpairs(values, vectors.T, noise)
+    if anchors is None or bears(_distances_from(anchors, vectors[:n_wanted, :]) / _MOVE_MARGIN):
+        return Eigenpairs(values, vectors.T, noise)
+    # A wanted vector came to light only in the rough products.
+    basis = orthonormal_rows(vectors, device)
+    space = KrylovSpace(basis, product(basis.T).T, block, device)
+    return grow_until_settled(
+        space, product, k, dtype, scale, only_positive=only_positive, tolerance=tolerance
+    )
+
+
+def _distances_from(basis: Array, unit_vectors: Array) -> np.ndarray:
+    return np.sqrt(np.abs(1 - np.sum(to_host(unit_vectors @ basis.T) ** 2, axis=1)))
+
+
+def _bears_rough_products(
+    values: np.ndarray, gaps: np.ndarray, norm: float, tolerance: float, moves: np.ndarray
+) -> bool:
+    """Whether eigenpairs stay exact if their vectors move so far along roughly multiplied ones."""
+    errors = eigenvalue_noise(norm, np.dtype(np.float32)) * moves
+    keeps_vectors = errors <= tolerance * gaps
+    keeps_values = errors * moves <= _VALUE_TOLERANCE * np.abs(values)
+    return bool((keeps_vectors & keeps_values).all())
 
 
 def _extend_with_probes(
-    space: "KrylovSpace",
+    space: KrylovSpace,
     product: Callable[[Array], Array],
     directions: Array,
     rng: np.random.Generator,
@@ -157,98 +179,9 @@ def _take_power_step(values: np.ndarray, vectors: Array, steps: Array, device: D
 
 def settled(values: np.ndarray, norms: np.ndarray, k: int, noise: float, tolerance: float) -> bool:
     """A vector's error is the norm of its residual over the gap to the unwanted eigenvalues."""
+    return bool((norms[:k] <= np.maximum(tolerance * _gaps(values, norms, k), 2 * noise)).all())
+
+
+def _gaps(values: np.ndarray, norms: np.ndarray, k: int) -> np.ndarray:
     unwanted = values[k] + norms[k] if k < len(norms) else values[k - 1]
-    gaps = np.maximum(values[:k] - unwanted, _SEPARATED * np.abs(values[:k]))
-    return bool((norms[:k] <= np.maximum(tolerance * gaps, 2 * noise)).all())
-
-
-class KrylovSpace:
-    """An orthonormal basis Q, its images AQ, and the projected operator Q'AQ."""
-
-    def __init__(self, basis: Array, images: Array, block: int, device: Device) -> None:
-        self.device = device
-        self.block = block
-        self.capacity = max(_restart_size(block) + block, basis.shape[0])
-        self.size = 0
-        self.projected = np.empty((0, 0))
-        self._basis = self._images = device.empty((0, basis.shape[1]))
-        self.extend(basis, images)
-
-    @property
-    def basis(self) -> Array:
-        return self._basis[: self.size, :]
-
-    @property
-    def images(self) -> Array:
-        return self._images[: self.size, :]
-
-    def ritz_vectors(self, values: np.ndarray, coefficients: np.ndarray) -> tuple[Array, Array]:
-        """With their residuals."""
-        weights = self.device.asarray(np.ascontiguousarray(coefficients.T))
-        vectors = weights @ self.basis
-        residuals = weights @ self.images
-        residuals -= self.device.asarray(values[:, None].copy()) * vectors
-        return vectors, residuals
-
-    def norm_outside(self, sketch: Array) -> float:
-        """About the Frobenius norm of (I - QQ')A, which bounds any eigenvalue outside the space."""
-        outside = sketch - (sketch @ self.basis.T) @ self.basis
-        return math.sqrt(float(self.device.xp.sum(outside * outside)) / sketch.shape[0])
-
-    def restart(self, coefficients: np.ndarray) -> None:
-        """Keep only these combinations of the basis."""
-        weights = self.device.asarray(np.ascontiguousarray(coefficients.T))
-        size = weights.shape[0]
-        self._basis[:size, :] = weights @ self.basis
-        self._images[:size, :] = weights @ self.images
-        self.projected = coefficients.T @ self.projected @ coefficients
-        self.size = size
-
-    def extend(self, directions: Array, images: Array) -> None:
-        old = self.size
-        self._basis = self._appended(self._basis, directions)
-        self._images = self._appended(self._images, images)
-        self.size += directions.shape[0]
-        coupling = to_host(self.basis @ images.T)
-        above = coupling[:old]
-        corner = (coupling[old:] + coupling[old:].T) / 2
-        self.projected = np.block([[self.projected, above], [above.T, corner]])
-
-    def _appended(self, buffer: Array, rows: Array) -> Array:
-        size = self.size + rows.shape[0]
-        if size > buffer.shape[0]:  # most solves need little of the capacity
-            larger = self.device.empty((min(3 * size // 2, self.capacity), rows.shape[1]))
-            if self.size:
-                larger[: self.size, :] = buffer[: self.size, :]
-            buffer = larger
-        buffer[self.size : size, :] = rows
-        return buffer
-
-
-def orthonormal_rows(V: Array, device: Device, basis: Array | None = None) -> Array:
-    """Orthonormal rows for the span of those of `V`, which must be nearly orthogonal to `basis`.
-
-    Two rounds on the Gram matrix: matrix products are far quicker than a tall QR.
-    """
-    gram = to_host(V @ V.T)
-    norms = np.sqrt(np.diag(gram))
-    scale = 1 / np.where(norms > 0, norms, np.inf)
-    V = device.asarray(_whitening(gram * scale * scale[:, None], _DEPENDENT, device) * scale) @ V
-    if not V.shape[0]:
-        return V
-    if basis is not None:
-        V -= (V @ basis.T) @ basis
-    return device.asarray(_whitening(to_host(V @ V.T), _LEFT_BY_ROUNDING, device)) @ V
-
-
-def _whitening(gram: np.ndarray, cutoff: float, device: Device) -> np.ndarray:
-    values, vectors = _eigh(gram, device)
-    kept = values > cutoff
-    return (vectors[:, kept] / np.sqrt(values[kept])).T
-
-
-def _eigh(A: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
-    """All eigenpairs, falling."""
-    device = HOST if len(A) <= tuning.HOST_EIGH_ROWS else device
-    pairs = dense_eigenpairs(device.asarray(A), A.dtype, device)
-    return pairs.values, to_host(pairs.vectors)
+    return np.maximum(values[:k] - unwanted, _SEPARATED * np.abs(values[:k]))

@@ -122,6 +122,14 @@ class RenumberedGeodesics(PanelSource):
     def recipe(self) -> Callable[[Device], PanelSource] | None:
         return None if self.is_view else partial(RenumberedGeodesics, self.plan)
 
+    def rough(self) -> PanelSource:
+        """Sweeps of a hierarchy wait for memory, so they are twice as quick in float32."""
+        return self._in_float32 if self.plan.hierarchy and self.dtype == np.float64 else self
+
+    @cached_property
+    def _in_float32(self) -> PanelSource:
+        return RenumberedGeodesics(self.plan.in_float32(), self.device)
+
     @cached_property
     def height(self) -> int:
         return self.engine.batch if self.by_column else panel_height(self, self.is_view)

@@ -46,27 +46,38 @@ class Passes:
         return Passes(self.source.in_float64(), reuse=self.reuse, spread=spread)
 
     def reduce(
-        self, step: Step, vectors: Array, shape: tuple[int, ...], *, stage: str, axis: int = 0
+        self,
+        step: Step,
+        vectors: Array,
+        shape: tuple[int, ...],
+        *,
+        stage: str,
+        axis: int = 0,
+        rough: bool = False,
     ) -> Array:
         """A float64 array of `shape`, to which `step` has added every panel.
 
-        In `vectors` and in the result, the points run along `axis`.
+        In `vectors` and in the result, the points run along `axis`. With `rough`, float32's
+        precision is enough for the panels.
         """
         if self._order is None:
-            return self._reduce(step, vectors, shape, stage)
+            return self._reduce(step, vectors, shape, stage, rough)
         take = self.source.device.take
-        out = self._reduce(step, take(vectors, self._order, axis), shape, stage)
+        out = self._reduce(step, take(vectors, self._order, axis), shape, stage, rough)
         return take(out, np.argsort(self._order), axis)
 
-    def _reduce(self, step: Step, vectors: Array, shape: tuple[int, ...], stage: str) -> Array:
+    def _reduce(
+        self, step: Step, vectors: Array, shape: tuple[int, ...], stage: str, rough: bool
+    ) -> Array:
         source = self._visited
         if self._workers:
-            out = self._workers.reduce(step, vectors, shape, stage, self.reuse)
+            out = self._workers.reduce(step, vectors, shape, stage, self.reuse, rough)
             return source.device.asarray(out)
         if self.reuse and self._cache is None:
             self._cache = PanelCache.if_it_fits(source)
             if self._cache:
                 source.prefill(self._cache)
+        source = source.rough() if rough and not self._cache else source
         return reduce_panels(source, self._cache, source.panels(), step, vectors, shape, stage)
 
 

@@ -13,16 +13,12 @@ import numpy as np
 
 from gpudr._kernels.jit.primitives import (  # noqa: F401
     ROW_BYTES,
-    VECTORS,
-    VECTORS_AT_ONCE,
     WARP,
-    add_product,
     any_less,
     cuda,
     differs,
     fabs,
     load,
-    load_vectors,
     maximum,
     minimum,
     prefetch,

@@ -16,10 +16,11 @@ load_half: Any = None  # of the lanes that `load` takes
 store: Any = None
 prefetch: Any = None
 any_less: Any = None
-VECTORS_AT_ONCE: Any = None
+VECTOR_BYTES: Any = None  # the most that `load_vectors` takes
 load_vectors: Any = None
 add_product: Any = None
 integer_product: Any = None
+add_into: Any = None  # an array, which may be of a wider type
 
 
 def sqrt(x: Array) -> Array:

@@ -146,6 +146,20 @@ def _add_product(
 
 
 @intrinsic
+def _add_into(typing: Context, array: NumbaType, at: NumbaType, lanes: NumbaType) -> Intrinsic:
+    wide = Lanes(array.dtype, lanes.count)
+
+    def emit(
+        context: Context, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        pointer = _pointer(context, builder, array, args, wide)
+        known = builder.load(pointer, align=4)
+        builder.store(builder.fadd(known, builder.fpext(args[2], known.type)), pointer, align=4)
+
+    return types.none(array, types.int64, lanes), emit
+
+
+@intrinsic
 def _integer_product(typing: Context, A: NumbaType, i: NumbaType, j: NumbaType) -> Intrinsic:
     """Of two rows of int16. LLVM's own vectors for such a loop are only half as long."""
     lanes = Lanes(types.int16, primitives.INTEGERS)
@@ -185,7 +199,7 @@ overload(operator.add)(lambda a, b: (lambda a, b: _add(a, b)) if isinstance(a, L
 
 # The product's sums must stay in registers, and only AVX-512 has room for all of them.
 _FEATURES = numba.config.CPU_FEATURES or get_host_cpu_features()  # type: ignore[attr-defined]
-_VECTORS_AT_ONCE = primitives.VECTORS if "+avx512f" in _FEATURES else primitives.VECTORS // 2
+_VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
 
 PRIMITIVES = {
     "sqrt": math.sqrt,
@@ -195,11 +209,12 @@ PRIMITIVES = {
     "differs": numba.njit(inline="always")(primitives.differs),
     "load": _loader(lambda dtype: primitives.ROW_BYTES * 8 // dtype.bitwidth),
     "load_half": _loader(lambda dtype: primitives.ROW_BYTES * 4 // dtype.bitwidth),
-    "VECTORS_AT_ONCE": _VECTORS_AT_ONCE,
-    "load_vectors": _loader(lambda dtype: _VECTORS_AT_ONCE),
+    "VECTOR_BYTES": _VECTOR_BYTES,
+    "load_vectors": _loader(lambda t: min(primitives.VECTORS, _VECTOR_BYTES * 8 // t.bitwidth)),
     "prefetch": _prefetch,
     "store": _store,
     "any_less": _any_less,
     "add_product": _add_product,
+    "add_into": _add_into,
     "integer_product": _integer_product,
 }

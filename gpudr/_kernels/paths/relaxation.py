@@ -98,8 +98,7 @@ class ThreadTile(threading.local):
     """
 
     def __init__(self, n: int, lanes: int, dtype: np.dtype) -> None:
-        words = aligned_zeros((n + 1, lanes * dtype.itemsize // 8), HOST)
-        self.tile = words.view(dtype)
+        self.tile = aligned_zeros((n + 1, lanes), HOST, dtype)
 
 
 class Relaxation:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal
 
@@ -119,6 +119,13 @@ class Plan:
     graph: Graph  # renumbered; of a hierarchy, the upward edges
     directed: bool
     hierarchy: Hierarchy | None = None
+
+    def in_float32(self) -> "Plan":
+        # SciPy's own `astype` would sort each row, and the shortest edge must stay first.
+        edges = self.graph.data.astype(np.float32), self.graph.indices, self.graph.indptr
+        graph = sp.csr_array(edges, shape=self.graph.shape)
+        hierarchy = self.hierarchy and replace(self.hierarchy, upward=graph)
+        return replace(self, graph=graph, hierarchy=hierarchy)
 
 
 def make_plan(

@@ -66,7 +66,13 @@ class Spread:
             return self.client.submit(function, *args, key=f"gpudr-{uuid.uuid4().hex}", **where)
 
     def reduce(
-        self, step: Step, vectors: Array, shape: tuple[int, ...], stage: str, reuse: bool
+        self,
+        step: Step,
+        vectors: Array,
+        shape: tuple[int, ...],
+        stage: str,
+        reuse: bool,
+        rough: bool,
     ) -> np.ndarray:
         pending: set[Future] = set()
 
@@ -76,7 +82,7 @@ class Spread:
 
         try:
             self._follow_workers()
-            work = _Pass(step, to_host(vectors), shape, reuse, self.deals)
+            work = _Pass(step, to_host(vectors), shape, reuse, rough, self.deals)
             totals = self._start(submit, work)
             while len(totals) > 1:
                 totals = [
@@ -172,12 +178,19 @@ class _Call:
 
 class _Pass:
     def __init__(
-        self, step: Step, vectors: np.ndarray, shape: tuple[int, ...], reuse: bool, deal: int
+        self,
+        step: Step,
+        vectors: np.ndarray,
+        shape: tuple[int, ...],
+        reuse: bool,
+        rough: bool,
+        deal: int,
     ) -> None:
         self.step = step
         self.vectors = vectors
         self.shape = shape
         self.reuse = reuse
+        self.rough = rough
         self.deal = deal
 
 
@@ -259,9 +272,9 @@ def _add(
     recipe: _Recipe, work: _Pass, strips: _Strips, share: float, total: np.ndarray | None
 ) -> np.ndarray:
     resident = _find_resident(recipe)
-    source = resident.source
     with resident.job() as device:
         cache = resident.cache_for(work, share)
+        source = resident.source.rough() if work.rough and not cache else resident.source
         panels = [rows for s in strips.rows for rows in slices(s.stop, source.height, s.start)]
         vectors = device.asarray(work.vectors)
         out = reduce_panels(source, cache, panels, work.step, vectors, work.shape, "distances")
