@@ -26,7 +26,7 @@ POOL_SLACK = 2  # and for rows to move
 THREAD_EDGES = 200_000  # that repay the waking of one more thread
 
 # Most paths pass through hubs, so their panels are found first: the classes of degree end here.
-DEGREE_QUANTILES = (0.5, 0.75)
+DEGREE_QUANTILES = (0.5, 0.75, 0.9)
 
 # The search by a frontier.
 FRONTIER_DEPTH = 1.4  # in median edges: a deeper one repeats visits, a shallower takes more rounds
