@@ -309,3 +309,12 @@ def test_a_weight_of_nan_is_a_missing_pair(xp, form):
     assert model.stress_ == pytest.approx(np.nansum(misfit))
     with pytest.raises(ValueError, match="an entry for each point"):
         MDS().fit(cloud(21), weights=np.ones(21))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_map_of_mostly_duplicates_is_centered(seed):
+    X = cloud(3, seed=seed)[[0, 0, 0, 0, 0, 1, 2]]
+    model = MDS().fit(X)
+    assert_close(model.embedding_, ClassicalMDS().fit_transform(X))
+    assert_close(model.transform(X), model.embedding_)

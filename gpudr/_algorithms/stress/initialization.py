@@ -31,6 +31,7 @@ _LANDMARKS_PER_AXIS = 4
 _SAMPLED_ROWS = 32
 _MANY_MISSING = 0.4  # of all pairs
 _SAMPLED_POINTS = 64
+_PILE = 1e-6  # of their place, within which most points are duplicates that differ by rounding
 _WRONG_SIZE = 64  # times too large or too small, from which a start is rescaled
 _JITTER = 0.1  # of the usual distance
 _FLAT = 1e-6  # of the longest axis, under which a start has no extent along another
@@ -132,7 +133,8 @@ def center_of(Y: Array, device: Device) -> Array:
     median = np.median(sample, axis=0)
     radius = np.median(np.abs(sample - median).max(axis=1))
     mean = device.xp.mean(Y, axis=0)
-    is_dragged = np.abs(to_host(mean) - median).max() > FAR * radius > 0
+    is_pile = radius <= _PILE * np.abs(median).max()
+    is_dragged = not is_pile and np.abs(to_host(mean) - median).max() > FAR * radius
     return device.asarray(median) if is_dragged else mean
 
 

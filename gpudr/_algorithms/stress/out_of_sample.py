@@ -79,7 +79,7 @@ class StressModel:
     @cached_property
     def _zero(self) -> float:
         """The dissimilarity up to which two points are one. A rating of zero does not say that."""
-        if self.curve is not None:
+        if self.curve is not None and self.points is None:
             x, y = self.curve
             if (y[x == 0][1:] > _SAME_MINIMUM * y[-1]).any():
                 return -np.inf
