@@ -17,7 +17,7 @@ from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.inputs.input import Data, Input, naming_rows_of
 from gpudr._runtime.inputs.names import Labels, as_text, check_order, positions_in
-from gpudr._runtime.inputs.read import read_points
+from gpudr._runtime.inputs.read import read, read_points
 from gpudr._runtime.job import job
 
 M = TypeVar("M", bound=Model)
@@ -126,6 +126,44 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
+
+
+class EmbeddingEstimator(Estimator[M]):
+    """One that keeps the map of its fitted points, and their names."""
+
+    embedding_: Array
+    _table: Input | None = None  # the caller's precomputed matrix
+
+    def fit_transform(self, X: Data, y: object = None) -> Array:
+        """Fit, and return `embedding_`.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features), or a precomputed matrix
+        y : ignored
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+        """
+        return self.fit(X)._fitted_embedding()
+
+    def _fitted_embedding(self) -> Array:
+        return self._output(self._input, read(self.embedding_).values)
+
+    def _commit(self, data: Input, device: Device, model: M, **fitted: object) -> None:
+        if data.names is not None:
+            fitted["sample_names_"] = data.names.copy()
+        super()._commit(data, device, model, **fitted)
+
+    def _callers_table(self) -> Input:
+        if self._table is None:
+            raise AttributeError("A precomputed matrix is not pickled. Fit again to use it.")
+        return self._table
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embedding_.shape[1]
 
 
 def _has_feature_names(data: Input) -> bool:

@@ -16,7 +16,7 @@ from gpudr._algorithms.pairwise.metrics import MetricParams
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.tables.labelled import read_new_rows
 from gpudr._algorithms.tables.precomputed import with_both_triangles
-from gpudr._estimators.base import Estimator
+from gpudr._estimators.base import EmbeddingEstimator
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.config import Backend
 from gpudr._runtime.devices.device import Array, Device, device_of
@@ -35,7 +35,7 @@ from gpudr._runtime.parameters import (
 EigenSolver = Literal["auto", "dense", "arpack", "randomized"]
 
 
-class KernelPCA(Estimator[KernelModel]):
+class KernelPCA(EmbeddingEstimator[KernelModel]):
     """Kernel principal component analysis, exact, in memory that is linear in n.
 
     The kernel's matrix is visited in blocks, and is stored only if it fits. The linear and
@@ -113,10 +113,8 @@ class KernelPCA(Estimator[KernelModel]):
     array([1.111, 0.632])
     """
 
-    embedding_: Array
     dual_coef_: Array
     X_transformed_fit_: Array
-    _table: Input | None = None  # the caller's precomputed matrix
 
     def __init__(
         self,
@@ -180,8 +178,6 @@ class KernelPCA(Estimator[KernelModel]):
         numbers = float(gamma), float(self.degree), float(self.coef0)
         kernel = Kernel(self.kernel, *numbers, dict(self.kernel_params or {}))
         fitted: dict[str, object] = {"gamma_": gamma, "_table": data if precomputed else None}
-        if data.names is not None:
-            fitted["sample_names_"] = data.names.copy()
         with self._kernel_job(kernel, data, n) as device:
             if self.fit_inverse_transform:
                 require_inverse(n, n_features, device)
@@ -240,21 +236,6 @@ class KernelPCA(Estimator[KernelModel]):
         keep = data.device.copy if self.copy_X else data.device.asarray
         return FittedPoints(keep(data.values, data.dtype), kernel.metric)
 
-    def fit_transform(self, X: Data, y: object = None) -> Array:
-        """Fit, and return `embedding_`.
-
-        Parameters
-        ----------
-        X : array of shape (n_samples, n_features), or a precomputed kernel matrix
-        y : ignored
-
-        Returns
-        -------
-        array of shape (n_samples, n_components)
-        """
-        self.fit(X)
-        return self._output(self._input, read(self.embedding_).values)
-
     @public_call
     def transform(self, X: Data) -> Array:
         """Project new points on the axes.
@@ -311,15 +292,9 @@ class KernelPCA(Estimator[KernelModel]):
     def X_fit_(self) -> Array:
         self._check_fitted()
         points = self._model.points
-        if points is None and self._table is None:
-            raise AttributeError("A precomputed matrix is not pickled. Fit again to use it.")
-        fitted = self._table or self._input
+        fitted = self._input if points else self._callers_table()
         values = points.X if points else fitted.values
         return values if fitted.wrap is None else fitted.wrap(values)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.embedding_.shape[1]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,8 +9,9 @@ from gpudr._algorithms.graph.input import edges_into, is_shortest_path, read_dis
 from gpudr._algorithms.pairwise.input import DistanceInput
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pairwise.source import DistanceSource
+from gpudr._algorithms.stress.descents import Init, StressOptions
 from gpudr._algorithms.stress.dissimilarities import Weighting
-from gpudr._algorithms.stress.fit import Init, StressOptions, fit_stress
+from gpudr._algorithms.stress.fit import fit_stress
 from gpudr._algorithms.stress.out_of_sample import StressModel
 from gpudr._algorithms.stress.solvers import SolverName
 from gpudr._algorithms.stress.transformations.monotone import TieRule

@@ -21,12 +21,12 @@ from gpudr._algorithms.tables.precomputed import (
     with_both_triangles,
 )
 from gpudr._algorithms.tables.validation import Absent
-from gpudr._estimators.base import Estimator
+from gpudr._estimators.base import EmbeddingEstimator
 from gpudr._kernels.subnormal import cast
 from gpudr._runtime.devices.device import Array, Device, device_of, to_host
 from gpudr._runtime.devices.recovery import public_call
 from gpudr._runtime.inputs.input import Data, Input
-from gpudr._runtime.inputs.read import read, read_points
+from gpudr._runtime.inputs.read import read_points
 from gpudr._runtime.job import job_at
 from gpudr._runtime.memory import require
 from gpudr._runtime.parameters import check_integer
@@ -35,36 +35,15 @@ from gpudr._tuning import runtime as tuning
 M = TypeVar("M", bound=EuclideanModel | ClassicalModel | StressModel | IsomapModel)
 
 
-class ProximityEstimator(Estimator[M]):
+class ProximityEstimator(EmbeddingEstimator[M]):
     metric: MetricName
-    embedding_: Array
     _embedding: np.ndarray  # the model's own copy, in float64: `embedding_` is handed out
-    _table: Input | None = None  # the caller's precomputed matrix
     _matrix: Array = None  # the n x n attribute, once it has been read
-
-    def fit_transform(self, X: Data, y: object = None) -> Array:
-        """Fit, and return `embedding_`.
-
-        Parameters
-        ----------
-        X : array of shape (n_samples, n_features), or a precomputed matrix
-        y : ignored
-
-        Returns
-        -------
-        array of shape (n_samples, n_components)
-        """
-        return self.fit(X)._fitted_embedding()
-
-    def _fitted_embedding(self) -> Array:
-        return self._output(self._input, read(self.embedding_).values)
 
     def _commit_embedding(
         self, given: DistanceInput, device: Device, model: M, Y: Array, **fitted: object
     ) -> None:
         data = given.data
-        if data.names is not None:
-            fitted["sample_names_"] = data.names.copy()
         self._commit(
             data,
             device,
@@ -111,20 +90,11 @@ class ProximityEstimator(Estimator[M]):
         self._check_columns(data)
         return data
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.embedding_.shape[1]
-
     def _distances(self, device: Device) -> DistanceSource:
         """Those that were fitted."""
         if self._model.points:
             return self._model.points.distances(self._input.dtype, device)
         return read_precomputed(self._callers_table(), device, absent="nan")
-
-    def _callers_table(self) -> Input:
-        if self._table is None:
-            raise AttributeError("A precomputed matrix is not pickled. Fit again to use it.")
-        return self._table
 
     @public_call
     def _square(self, name: str, source: Callable[[Device], DistanceSource]) -> Array:

@@ -13,7 +13,7 @@ from gpudr._algorithms.pairwise.outliers import sampled_rows, typical_in
 from gpudr._algorithms.pairwise.passes import Passes, warn_not_spread
 from gpudr._algorithms.pairwise.points import FittedPoints, PointDistances
 from gpudr._algorithms.pairwise.source import DistanceSource
-from gpudr._algorithms.stress.descents import Init, StressOptions, random_starts
+from gpudr._algorithms.stress.descents import StressOptions, random_starts
 from gpudr._algorithms.stress.dissimilarities import FAR, Dissimilarities, Weighting, among
 from gpudr._algorithms.stress.far_points import has_far_points, search_with_far_points
 from gpudr._algorithms.stress.initialization import by_axis, principal_axes
@@ -28,8 +28,6 @@ from gpudr._runtime.inputs.input import Data, Input, naming_rows_of
 from gpudr._runtime.inputs.names import as_array
 from gpudr._runtime.memory import require_if_large
 from gpudr._runtime.parameters import generator
-
-__all__ = ["Init", "StressOptions", "fit_stress", "stress_of_map"]
 
 _COPIES = 40  # of the map, most of them in the history of L-BFGS
 _MORE = "Raise n_landmarks, or leave it out."
