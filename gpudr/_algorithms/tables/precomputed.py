@@ -46,7 +46,7 @@ class PrecomputedDistances(DistanceSource):
         self.is_view = as_it_is and self.input_device == device
         # One transfer in place of one for each pass; otherwise the table is never copied.
         self.worth_caching = self.input_device != device
-        self.by_column = layout == "condensed"
+        self.by_column = layout in ("condensed", "upper")
 
     @cached_property
     def height(self) -> int:
@@ -75,6 +75,8 @@ class PrecomputedDistances(DistanceSource):
         return self.device.xp.where(block > 0, block, 0.0)
 
     def panel(self, rows: slice) -> Array:
+        if self.layout in ("lower", "upper"):
+            return self._cleaned(self._panel_of_triangle(rows))
         if self.layout != "condensed" or rows.start == 0:
             return self._cleaned(self._read(rows, slice(0, self.n if self.is_view else rows.stop)))
         # Left of the diagonal, each column is one run of the vector.
@@ -84,6 +86,15 @@ class PrecomputedDistances(DistanceSource):
         columns = cast(windows(self.values, starts, height, input_device), self.dtype, self.device)
         columns[rows, :] = self._read(rows, rows)
         return self._cleaned(columns).T
+
+    def _panel_of_triangle(self, rows: slice) -> Array:
+        """Only the square on the diagonal needs both sides. The rest is read along memory."""
+        left = slice(0, rows.start)
+        is_lower = self.layout == "lower"
+        part = self.values[rows, left] if is_lower else self.values[left, rows]
+        parts = [cast(part, self.dtype, self.device), self._read(rows, rows)]
+        concat = self.device.xp.concat
+        return concat(parts, axis=1) if is_lower else concat(parts, axis=0).T
 
     def _start(self, i: Array) -> Array:
         """In a condensed table, the pair (i, j) with i < j is at this plus j."""
