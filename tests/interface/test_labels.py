@@ -24,6 +24,7 @@ from support import METHODS, assert_close, cloud, make, table
 
 import gpudr
 from gpudr import MDS, ClassicalMDS, Isomap, metrics, plot
+from gpudr._algorithms.tables.labelled import read_table
 from gpudr._runtime.inputs.read import read
 
 matplotlib.use("Agg")
@@ -150,6 +151,7 @@ def test_pairs_that_disagree_are_all_named(model, ends):
         (NUMBERED.astype(float).set_axis(range(3), axis=1), "names are text or whole numbers"),
         (PAIRS.assign(p=0.5), "4 columns. Keep three"),
         (PAIRS.assign(a=PAIRS.a.mask(PAIRS.index == 5)), "without a name, in row 5"),
+        ([("a", "b", 1), ("a", None, 2)], "without a name, in row 1"),
         (PAIRS.set_index(PAIRS.a + PAIRS.b).d, "one label for each distance"),
         (FRAME.loc[[*NAMES, "s03"]], "rows of X repeat the name 's03'"),
         (FRAME.stack() + 1, r"diagonal \(row 's00', column 's00'\)"),
@@ -159,6 +161,16 @@ def test_pairs_that_disagree_are_all_named(model, ends):
 def test_bad_tables(model, given, message):
     with pytest.raises(ValueError, match=message):
         model.fit(given)
+
+
+def test_a_labelled_table_is_not_copied():
+    names = [f"s{i}" for i in range(1500)]
+    frame = pd.DataFrame(table(cloud(1500)), names, names)
+    tracemalloc.start()
+    read_table(frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < frame.to_numpy().nbytes / 4
 
 
 def test_a_long_list_of_edges_takes_linear_memory():

@@ -57,10 +57,11 @@ def read_new_rows(X: Data, labels: list[Labels | None], kind: TableKind = "dista
     is_wide = bool(known) and getattr(X, "shape", ())[1:] == (len(known[0]),)
     if known and (pairs := as_pair_list(X, "X", not is_wide, "graph" in kind)):
         fitted = known[-1]
-        names, (i,) = numbered(pairs.first)
+        first, second = (pairs.names[end].tolist() for end in (pairs.first, pairs.second))
+        names, (i,) = numbered(first)
         if kind == "directed graph" and set(as_text(names)) <= set(as_text(fitted)):
-            names, (i, _) = numbered(pairs.first, pairs.second)  # no new vertex: both ends are rows
-        columns, (j,) = numbered(pairs.second)
+            names, (i, _) = numbered(first, second)  # no new vertex: both ends are rows
+        columns, (j,) = numbered(second)
         j = _numbers_among(fitted, columns)[j]
         distances = pairs.distances
         if kind != "directed graph":  # where the shortest counts
@@ -145,7 +146,7 @@ def _blank_unused_side(values: np.ndarray) -> None:
 
 
 def _from_pairs(pairs: PairList, name: str, kind: TableKind) -> Input:
-    names, (i, j) = numbered(pairs.first, pairs.second)
+    names, i, j = pairs.names, pairs.first, pairs.second
     n = len(names)
     if kind == "directed graph":
         values = from_edges(i, j, pairs.distances, (n, n))

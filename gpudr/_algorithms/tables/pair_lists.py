@@ -1,9 +1,10 @@
 """Lists of (name, name, distance), read in time and memory that are linear in their length."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import narwhals as nw
@@ -12,18 +13,22 @@ import numpy as np
 from gpudr._algorithms.pairwise.outliers import evenly
 from gpudr._algorithms.tables.agreement import LISTED_PAIRS, Rounding, refuse_disagreements
 from gpudr._runtime.inputs.frames import is_frame, is_number
+from gpudr._runtime.inputs.input import Data
+from gpudr._runtime.inputs.metadata import is_missing
 from gpudr._runtime.inputs.names import as_array, own_names, quoted
 from gpudr._runtime.inputs.read import read
 
 _SAMPLED = 1024  # distances, from which their rounding is judged
+_MOST_COLUMNS = 32  # of a frame that may have been meant as a list of pairs
 
 
 @dataclass(frozen=True)
 class PairList:
-    """Pair e is at `distances[e]` from ``first[e]`` to ``second[e]``."""
+    """Pair e is at `distances[e]` from ``names[first[e]]`` to ``names[second[e]]``."""
 
-    first: list[object]
-    second: list[object]
+    names: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
     distances: np.ndarray
 
 
@@ -31,8 +36,8 @@ def as_pair_list(X: Any, name: str, numbers_as_names: bool, graph: bool) -> Pair
     """None unless `X` holds rows of two names and a distance, or is indexed by two names."""
     if isinstance(X, list) and X and isinstance(X[0], tuple | list) and _is_named_pair(X[0]):
         first, second, *rest = map(list, zip(*X, strict=True))
-        distances = _distances(rest[0], name) if rest else _unit_lengths(len(X), name, graph)
-        return PairList(first, second, distances)
+        distances = rest[0] if rest else _unit_lengths(len(X), name, graph)
+        return _pair_list(first, second, distances, name)
     is_series = nw.dependencies.is_pandas_series(X)
     if is_series or (nw.dependencies.is_pandas_dataframe(X) and X.shape[1] == 1):
         labels = X.index
@@ -40,13 +45,13 @@ def as_pair_list(X: Any, name: str, numbers_as_names: bool, graph: bool) -> Pair
             if labels.nlevels == 1:
                 labels = sys.modules["pandas"].MultiIndex.from_tuples(labels)
             first, second = (labels.get_level_values(level).tolist() for level in (0, 1))
-            return PairList(first, second, _distances(X, name))
+            return _pair_list(first, second, X, name)
         if is_series and len(labels) and isinstance(labels[0], str):
             raise ValueError(
                 f"{name} has one label for each distance, which does not tell its two points. "
                 "Index it by two names, or pass a bare array in scipy.spatial.distance's order."
             )
-    if not is_frame(X) or X.shape[1] < 2:
+    if not is_frame(X) or not 2 <= X.shape[1] <= _MOST_COLUMNS:
         return None
     frame = nw.from_native(_with_distinct_columns(X), eager_only=True)
     if frame.shape[1] == 2:  # numbers may be points, or a table of two
@@ -54,15 +59,20 @@ def as_pair_list(X: Any, name: str, numbers_as_names: bool, graph: bool) -> Pair
     names = _name_columns(frame, name, numbers_as_names)
     if names is None:
         return None
-    first, second = (frame.get_column(column) for column in names)
-    if first.null_count() or second.null_count():
-        row = (first.is_null() | second.is_null()).to_numpy().argmax()
-        raise ValueError(f"{name} has a pair without a name, in row {row}.")
+    first, second = (frame.get_column(column).to_list() for column in names)
     if frame.shape[1] == 2:
-        distances = _unit_lengths(len(frame), name, graph)
-    else:
-        distances = _distances(frame.drop(names).to_native(), name)
-    return PairList(first.to_list(), second.to_list(), distances)
+        return _pair_list(first, second, _unit_lengths(len(frame), name, graph), name)
+    return _pair_list(first, second, frame.drop(names).to_native(), name)
+
+
+def _pair_list(first: list[object], second: list[object], distances: Data, name: str) -> PairList:
+    names, (i, j) = numbered(first, second)
+    is_nameless = np.fromiter(map(is_missing, names), bool, len(names))
+    if is_nameless.any():
+        row = (is_nameless[i] | is_nameless[j]).argmax()
+        raise ValueError(f"{name} has a pair without a name, in row {row}.")
+    data = read(distances, name)
+    return PairList(names, i, j, np.asarray(data.values, data.dtype).ravel())
 
 
 def _is_named_pair(row: Sequence[object]) -> bool:
@@ -108,21 +118,17 @@ def _name_columns(frame: nw.DataFrame[Any], name: str, numbers_as_names: bool) -
     return None if index is not None and index.dtype.kind not in "iu" else first_two
 
 
-def _distances(column: Any, name: str) -> np.ndarray:
-    data = read(column, name)
-    return np.asarray(data.values, data.dtype).ravel()
-
-
-def numbered(*ends: list[object]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The names in the order in which they first appear, and the number of each entry's name."""
-    distinct = dict.fromkeys(chain.from_iterable(zip(*ends, strict=True)))
+def numbered(*ends: list[object]) -> tuple[np.ndarray, np.ndarray]:
+    """The names in the order in which they first appear, and for each end its names' numbers."""
+    seen: dict[object, int] = defaultdict(count().__next__)
+    labels = chain.from_iterable(zip(*ends, strict=True))
+    codes = np.fromiter(map(seen.__getitem__, labels), np.int64, len(ends) * len(ends[0]))
     by_text: dict[str, object] = {}  # 7 and "7" are one point
-    for label in distinct:
+    for label in seen:
         by_text.setdefault(str(label), label)
     position = {text: at for at, text in enumerate(by_text)}
-    number = {label: position[str(label)] for label in distinct}
-    numbers = [np.fromiter(map(number.__getitem__, end), np.int64, len(end)) for end in ends]
-    return as_array(list(by_text.values())), numbers
+    numbers = np.array([position[str(label)] for label in seen], np.int64)
+    return as_array(list(by_text.values())), numbers[codes].reshape(-1, len(ends)).T
 
 
 def without_repeats(
