@@ -33,7 +33,8 @@ class Dijkstra:
         self.n = graph.shape[0]
         self.fused = select_form(HOST, self.n**2) == "cpu"
         sample = graph.data[:: 1 + graph.nnz // tuning.SAMPLED_EDGES]
-        median = np.sort(sample)[len(sample) // 2] if graph.nnz else 0
+        sample = np.sort(sample[sample > 0])  # copies of a point may hold most of the edges
+        median = sample[len(sample) // 2] if len(sample) else 0
         self.depth = tuning.FRONTIER_DEPTH * float(median)
 
     def distances(self, sources: Sources, count: int) -> np.ndarray:
