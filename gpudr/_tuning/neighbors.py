@@ -59,6 +59,9 @@ RESIDUAL_TILE_COLUMNS = 64  # the fewest
 # Joining keeps a table of points by components, once those are large enough and it is small enough.
 TABLE_COMPONENT_POINTS = 6
 TABLE_BYTES = 1 << 29
+# It first tries bounds from pivots, and keeps them while they leave only so many points to search.
+SEPARATED_COMPONENT_POINTS = 20
+SEARCHED_FRACTION = 1 / 8
 # It uses float64 if float32's error exceeds this fraction of the points' spacing along an axis.
 JOINING_BLUR = 0.2
 SPACING_SAMPLE_ROWS = 24

@@ -38,6 +38,13 @@ def clusters(n, d, count, distance):
     return normal(n, d) + distance * normal(count, d, 1)[np.arange(n) * 7 % count]
 
 
+def shells(n, d):
+    """Concentric circles, which no line separates."""
+    angles = np.linspace(0, 2 * np.pi, n, endpoint=False) + 0.01 * normal(n, 1)[:, 0]
+    radii = 2.0 ** (np.arange(n) % 3)
+    return np.pad(radii[:, None] * np.c_[np.cos(angles), np.sin(angles)], ((0, 0), (0, d - 2)))
+
+
 def with_fill(n, d, fill):
     X = normal(n, d)
     X[::3, 0] = fill
@@ -196,6 +203,8 @@ def test_lists_grow_with_the_ties_of_a_sample(xp, monkeypatch):
         (clusters(200, 3, 20, 50), "euclidean", None),
         (clusters(200, 20, 20, 50), "euclidean", None),
         (clusters(200, 20, 9, 50), "euclidean", "300kB"),
+        (clusters(200, 20, 9, 1.5), "euclidean", None),
+        (shells(240, 20), "euclidean", None),
         (clusters(200, 20, 20, 50), "cityblock", None),
         (clusters(200, 20, 4, 1e6), "euclidean", None),
         (clusters(50, 3, 5, 50).repeat(4, axis=0), "euclidean", None),
@@ -213,3 +222,18 @@ def test_bridges_are_those_of_the_minimum_spanning_tree(xp, X, metric, limit):
     np.minimum.at(between, (labels[:, None], labels), cdist(X, X, metric))
     expected = np.sort(minimum_spanning_tree(between).data)
     np.testing.assert_allclose(np.sort(sp.triu(joined - graph).data), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("distance", "closeness"), [(0, 0), (2, 0), (50, 0.99), (1e5, 0.99)])
+def test_pivots_bound_the_distance_from_other_components(xp, dtype, distance, closeness):
+    X = clusters(200, 20, 5, distance)
+    labels = np.arange(200) * 7 % 5
+    with device_of(xp(X)).current():
+        prepared = points(xp(X)).prepared
+        from_pivots = ProductSearch(prepared, prepared, dtype).exit_bounds()[0]
+        for merged in (labels, labels // 2):
+            exits = np.where(merged[:, None] == merged, np.inf, cdist(X, X)).min(axis=1)
+            bounds = from_pivots(merged)
+            assert (closeness * exits <= bounds).all()
+            assert (bounds <= exits).all()

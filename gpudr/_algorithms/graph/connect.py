@@ -4,9 +4,10 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
 from gpudr._algorithms.graph.adjacency import as_matrix, undirected
-from gpudr._algorithms.neighbors.base import NeighborSearch
+from gpudr._algorithms.neighbors.base import ExitBounds, NeighborSearch
 from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
 from gpudr._kernels.csr import Graph
+from gpudr._tuning import neighbors as tuning
 
 
 class DisconnectedError(ValueError, RuntimeError):
@@ -22,9 +23,9 @@ def connect(graph: Graph, search: NeighborSearch) -> tuple[Graph, int, int]:
     before, labels = components_of(graph)
     count = before
     bridges = []
-    exit_bounds = search.exit_bounds() if count > 1 else None
+    exit_bounds = search.exit_bounds() if count > 1 else []
     while exit_bounds and count > 1:
-        edges = _outgoing_edges(search, labels, count, exit_bounds(labels))
+        edges = _outgoing_edges(search, labels, count, exit_bounds)
         edges = search.ties.in_order(search.ties.shortest(edges, 1, groups=labels))
         if not len(edges.tails):
             break
@@ -49,9 +50,13 @@ def spanning_forest(edges: Edges, labels: np.ndarray, count: int) -> np.ndarray:
 
 
 def _outgoing_edges(
-    search: NeighborSearch, labels: np.ndarray, count: int, bounds: np.ndarray
+    search: NeighborSearch, labels: np.ndarray, count: int, exit_bounds: list[ExitBounds]
 ) -> Edges:
-    """Edges that include the shortest out of each component, given the points' `ExitBounds`."""
+    """Edges that include the shortest out of each component. Bounds that fail leave the list."""
+    bounds = exit_bounds[0](labels)
+    while len(exit_bounds) > 1 and not bounds.any():
+        del exit_bounds[0]
+        bounds = exit_bounds[0](labels)
     # The largest component need not search: whatever joins it is found from the other end.
     rows = np.flatnonzero((bounds < np.inf) & (labels != np.bincount(labels).argmax()))
     # Each component's most promising point rules out those whose bounds exceed its distance.
@@ -62,6 +67,9 @@ def _outgoing_edges(
     np.minimum.at(shortest, labels[edges.tails], edges.lengths)
     limits = search.ties.window(shortest)[1]
     rows = np.setdiff1d(rows[bounds[rows] <= limits[labels[rows]]], scouts, assume_unique=True)
+    if len(exit_bounds) > 1 and len(rows) > tuning.SEARCHED_FRACTION * search.n:
+        del exit_bounds[0]
+        return _outgoing_edges(search, labels, count, exit_bounds)
     if not len(rows):
         return edges
     return concat_edges([edges, search.nearest_in_other_component(rows, labels)])

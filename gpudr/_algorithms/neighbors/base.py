@@ -79,9 +79,9 @@ class NeighborSearch:
         """The same search, in the form that is best between components."""
         return self
 
-    def exit_bounds(self) -> ExitBounds:
-        """A function for one run of Borůvka's rounds, in which components only merge."""
-        return lambda labels: np.zeros(self.n)
+    def exit_bounds(self) -> list[ExitBounds]:
+        """For one run of Borůvka's rounds, in which components only merge. The cheapest first."""
+        return [lambda labels: np.zeros(self.n)]
 
     def forget(self) -> None:
         """Free whatever is as large as the points."""

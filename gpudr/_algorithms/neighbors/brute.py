@@ -231,12 +231,14 @@ class MetricSearch(BruteSearch):
         """A search of this kind among other points, which are on the same scale."""
         return MetricSearch(points, points)
 
-    def exit_bounds(self) -> ExitBounds:
-        return _ComponentTable(self)
+    def exit_bounds(self) -> list[ExitBounds]:
+        return [ComponentTable(self)]
 
 
-class _ComponentTable:
+class ComponentTable:
     """Each point's least tile value in each component. One pass serves all later rounds."""
+
+    fewest_points = tuning.TABLE_COMPONENT_POINTS  # in the mean component
 
     def __init__(self, search: MetricSearch) -> None:
         self.search = search
@@ -247,10 +249,12 @@ class _ComponentTable:
         device = search.device
         row_bytes = search.dtype.itemsize * (int(labels.max()) + 1)
         if self.table is None:
-            too_many = tuning.TABLE_COMPONENT_POINTS * labels.max() > search.n
+            too_many = self.fewest_points * labels.max() > search.n
             if too_many or block_length(device, row_bytes, tuning.TABLE_BYTES) < search.n:
                 return np.zeros(search.n)
-            self._fill(labels)
+            self.order = np.argsort(labels, kind="stable")
+            self.representatives = np.unique(labels, return_index=True)[1]
+            self.table = self.build(labels[self.order])
         of_rows = device.asarray(labels[self.order])
         of_columns = device.asarray(labels[self.representatives])
 
@@ -263,14 +267,12 @@ class _ComponentTable:
         bounds = search.distances(HOST.asarray(values, np.float64))
         return bounds[np.argsort(self.order)] * (1 - search.recomputing_error)
 
-    def _fill(self, labels: np.ndarray) -> None:
+    def build(self, labels: np.ndarray) -> Array:
+        """For the points in `order`, which have these rising labels."""
         device = self.search.device
-        self.order = np.argsort(labels, kind="stable")
-        self.representatives = np.unique(labels, return_index=True)[1]
-        labels = labels[self.order]
         points = self.search.points.take(self.order)
         search = self.search.among(points)
-        self.table = table = device.full((search.n, int(labels[-1]) + 1), np.inf, search.dtype)
+        table = device.full((search.n, int(labels[-1]) + 1), np.inf, search.dtype)
 
         def add_rows(tile: Array, rows: slice, columns: slice) -> None:
             starts = np.flatnonzero(np.diff(labels[columns], prepend=-1))
@@ -286,3 +288,4 @@ class _ComponentTable:
                     add_rows(tile.T, columns, rows)
 
         search.visit(add, np.arange(search.n), "joining")
+        return table

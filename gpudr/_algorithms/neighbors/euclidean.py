@@ -5,12 +5,14 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudr._algorithms.neighbors.brute import FARTHEST, MetricSearch
+from gpudr._algorithms.neighbors.base import ExitBounds
+from gpudr._algorithms.neighbors.brute import FARTHEST, ComponentTable, MetricSearch
 from gpudr._algorithms.pairwise.pairs import out_of_range, paired_sums, scaled_distances
 from gpudr._algorithms.pairwise.prepared import FLOAT32_BOX, PreparedPoints
 from gpudr._algorithms.pairwise.source import Index
 from gpudr._kernels.distances import products
-from gpudr._runtime.blocks import stack_blocks
+from gpudr._kernels.neighbors.top_k import segment_minima
+from gpudr._runtime.blocks import even_length, map_blocks, slices, stack_blocks
 from gpudr._runtime.devices.device import HOST, Array, to_host
 from gpudr._runtime.memory import block_length
 from gpudr._tuning import neighbors as tuning
@@ -45,6 +47,9 @@ class ProductSearch(MetricSearch):
         largest_norm = float(self.device.xp.max(self.X[:, products.NORMS]))
         sharp = self.error[0] ** 2 * largest_norm < tuning.JOINING_BLUR**2 * along_an_axis
         return self if sharp else ProductSearch(self.points, self.points, np.float64)
+
+    def exit_bounds(self) -> list[ExitBounds]:
+        return [_SeparationTable(self), *super().exit_bounds()]
 
     def tile(self, rows: Index, columns: slice) -> Array:
         return products.squared_distances(self.device.take(self.X, rows), self.Y[columns, :])
@@ -112,3 +117,47 @@ class ProductSearch(MetricSearch):
             distances = points.true_distances(squares)
         distances[lost] = scaled_distances(self.queries, i[lost], points, j[lost])
         return np.minimum(distances, FARTHEST)
+
+
+class _SeparationTable(ComponentTable):
+    """Lower bounds from one pivot in each component. They are close if components lie far apart.
+
+    Along the line from pivot a to pivot b, x lies (|x - b|² - |x - a|²) / (2 |a - b|) short of the
+    middle. So does y from the other side, and the sum of the two is at most |x - y|.
+    """
+
+    search: ProductSearch
+    fewest_points = tuning.SEPARATED_COMPONENT_POINTS
+
+    def build(self, labels: np.ndarray) -> Array:
+        search = self.search
+        device = search.device
+        xp = device.xp
+        relative, absolute = search.error
+        pivots = device.take(search.X, self.representatives)
+        count = pivots.shape[0]
+
+        def at_most(squares: Array, norms: Array, other_norms: Array) -> Array:
+            # Twice the error would do for the product. The rest covers the sums below.
+            return xp.abs(squares) + 3 * relative * xp.abs(norms + other_norms) + 8 * absolute
+
+        def excesses(rows: slice) -> Array:
+            X = device.take(search.X, self.order[rows])
+            squares = products.squared_distances(X, pivots)
+            own = xp.take_along_axis(squares, device.asarray(labels[rows, None], np.int64), axis=1)
+            own = at_most(own, X[:, products.NORMS, None], device.take(norms, labels[rows]))
+            return squares * (1 - search.recomputing_error) - own
+
+        norms = pivots[:, products.NORMS, None]
+        longest = block_length(device, 8 * (count + pivots.shape[1]))
+        length = even_length(search.n, longest, device)
+        table = stack_blocks(excesses, (search.n, count), search.dtype, length, device, "joining")
+        least = segment_minima(table.T, np.flatnonzero(np.diff(labels, prepend=-1)), device)
+        apart = xp.sqrt(at_most(products.squared_distances(pivots, pivots), norms, norms.T))
+
+        def finish(rows: slice) -> None:
+            gaps = xp.maximum(table[rows, :] + device.take(least, labels[rows]), 0.0)
+            table[rows, :] = (gaps / (2 * device.take(apart, labels[rows]))) ** 2
+
+        map_blocks(finish, slices(search.n, length), device, "joining")
+        return table

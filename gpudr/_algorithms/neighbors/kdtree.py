@@ -96,8 +96,8 @@ class TreeSearch(NeighborSearch):
     def other_components(self, labels: np.ndarray) -> "TreeSearch":
         return TreeSearch(self.queries, self.points, labels)
 
-    def exit_bounds(self) -> ExitBounds:
-        return self._exit_distances
+    def exit_bounds(self) -> list[ExitBounds]:
+        return [self._exit_distances]
 
     def _exit_distances(self, labels: np.ndarray) -> np.ndarray:
         """A point gives up once it is farther from other components than one of its own is."""

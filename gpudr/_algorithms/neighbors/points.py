@@ -3,7 +3,7 @@
 Surplus copies of a point are left out, and groups that lie far apart are searched one by one.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -109,13 +109,12 @@ class PointSearch(NeighborSearch):
         tails, heads, lengths = search.nearest_in_other_component(rows, labels[members])
         return Edges(members[tails], members[heads], lengths)
 
-    def exit_bounds(self) -> ExitBounds:
+    def exit_bounds(self) -> list[ExitBounds]:
         members, search = self.distinct
-        of_members = search.exit_bounds()
 
-        def bounds(labels: np.ndarray) -> np.ndarray:
+        def bounds(of_members: ExitBounds, labels: np.ndarray) -> np.ndarray:
             out = np.full(self.n, np.inf)
             out[members] = of_members(labels[members])
             return out
 
-        return bounds
+        return [partial(bounds, each) for each in search.exit_bounds()]
