@@ -1,13 +1,17 @@
-"""Exact Isomap on a local Dask cluster, beside one process, with the bytes that each pass moves."""
+"""Isomap and the neighbour search on a local Dask cluster, beside one process."""
 
 import time
+from contextlib import contextmanager
+from functools import partial
 
+import numpy as np
 import psutil
-from common import arguments, difference, header, roll, row, seconds, timed, versions
+from common import arguments, difference, fashion, header, roll, row, seconds, timed, versions
 from distributed import Client, LocalCluster
 
 import gpudr
 from gpudr._runtime.dask import spread
+from gpudr._tuning.neighbors import SPREAD_POINTS
 
 passes = []
 
@@ -26,26 +30,64 @@ def measured(reduce):
     return wrapper
 
 
-if __name__ == "__main__":
-    args = arguments(__doc__, ("--n", {"type": int, "default": 50_000}))
+@contextmanager
+def workers(count):
+    if not count:
+        yield
+        return
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=count, **options) as cluster,
+        Client(cluster) as client,
+        gpudr.config_context(client=client, progress=False),
+    ):
+        yield
+
+
+def isomap(X, n_landmarks=None):
+    return gpudr.Isomap(n_neighbors=10, n_landmarks=n_landmarks).fit_transform(X)
+
+
+def neighbors(X):
+    return gpudr.kneighbors_graph(X, 10).data
+
+
+def cloud(n):
+    return np.random.default_rng(0).normal(size=(n, 50))
+
+
+def jobs(args):
+    """Each has a name, a call, a maker of data and a number of points."""
+    yield "exact Isomap, noisy Swiss roll", isomap, roll, 50_000
+    yield "512 landmarks, noisy Swiss roll", partial(isomap, n_landmarks=512), roll, 100_000
+    yield "neighbours, normal cloud of 50 features", neighbors, cloud, 50_000
+    if args.fashion:
+        yield "neighbours, images", neighbors, partial(fashion, args.fashion), 40_000
+
+
+def main():
+    args = arguments(__doc__, ("--shrink", {"type": int, "default": 1}))
     print(versions())
-    X, model = roll(args.n), gpudr.Isomap(n_neighbors=10)
     spread.Spread.reduce = measured(spread.Spread.reduce)
-    header("set-up", "time", "difference", "passes: vectors, time, bytes between all processes")
-    elapsed, expected = timed(lambda: model.fit_transform(X), 12)
-    row("one process, two threads", seconds(elapsed), "", "")
-    for count in (2, 1):
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-        with (
-            LocalCluster(n_workers=count, **options) as cluster,
-            Client(cluster) as client,
-            gpudr.config_context(client=client, progress=False),
-        ):
-            elapsed, Y = timed(lambda: passes.clear() or model.fit_transform(X), 12)
-        moved = "; ".join(f"{b}, {seconds(t)}, {size / 1e6:.0f} MB" for b, t, size in passes)
-        row(
-            f"{count} one-thread worker(s)",
-            seconds(elapsed),
-            f"{difference(Y, expected):.0e}",
-            moved,
-        )
+    header("job", "set-up", "time", "difference", "passes: vectors, time, bytes between processes")
+    chosen = [
+        (name, call, make(n // args.shrink))
+        for name, call, make, n in jobs(args)
+        if args.only in name
+    ]
+    expected = {}
+    for count, setup in enumerate(["one process", "1 one-thread worker", "2 one-thread workers"]):
+        with workers(count):
+            for name, call, X in chosen:
+                call(X[:SPREAD_POINTS])  # every process loads its kernels
+                passes.clear()
+                elapsed, result = timed(partial(call, X), 1e-9, warm=False)
+                error = difference(result, expected.setdefault(name, result))
+                moved = (f"{b}, {seconds(t)}, {size / 1e6:.0f} MB" for b, t, size in passes)
+                row(
+                    f"{name}, {len(X):,}", setup, seconds(elapsed), f"{error:.0e}", "; ".join(moved)
+                )
+
+
+if __name__ == "__main__":
+    main()
