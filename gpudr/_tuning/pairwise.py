@@ -28,6 +28,7 @@ PANEL_WORK = 8e5
 
 # Bytes on the CPU.
 CACHED_BYTES = 1 << 18  # of temporaries that should stay in a core's own cache
+LATTICE_BYTES = 1 << 20  # of values that are counted in steps at once
 FACTOR_BYTES = 1 << 21  # of points that are centered at once: with fewer, threads wait for Python
 DENSIFIED_BYTES = 1 << 24  # of sparse points that are made dense at once
 STRIP_COORDINATES = 4096  # of the points that a compiled loop takes at once

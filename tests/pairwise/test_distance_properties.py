@@ -169,3 +169,13 @@ def test_pixels_are_multiplied_exactly_in_float32(xp, monkeypatch, change, is_la
     with device_of(there).current():
         assert (find_lattice(there, device_of(there)) is not None) == is_lattice
     np.testing.assert_allclose(xp.back(pairwise_distances(there)), cdist(X, X), 1e-12)
+
+
+@pytest.mark.parametrize("change", [0, 0.5, 1e-9, 1000])
+def test_new_pixels_share_the_lattice_only_if_they_lie_on_it(xp, monkeypatch, change):
+    monkeypatch.setattr("gpudr._tuning.pairwise.LATTICE_POINTS", 0)
+    X, new = np.split(np.random.default_rng(0).integers(0, 256, (50, 200)) / 255, [40])
+    new[0] = X[0]
+    new[0, 0] += change
+    found = xp.back(pairwise_distances(xp(new), xp(X)))
+    np.testing.assert_allclose(found, cdist(new, X), 1e-12)

@@ -1,5 +1,7 @@
 """The parts of PCA's routes that ordinary small data does not reach."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -11,7 +13,7 @@ from gpudr._algorithms.eigen.lanczos import TooSlowError, block_lanczos
 from gpudr._algorithms.pca.result import Solver
 from gpudr._algorithms.pca.routes import square
 from gpudr._algorithms.pca.solvers import principal_axes
-from gpudr._kernels.scatter import find_integers, inner_products
+from gpudr._kernels.scatter import centered_lattice, exact_scatter, inner_products
 from gpudr._runtime.devices.device import HOST, device_of
 from gpudr._runtime.inputs.read import read
 from gpudr._tuning import pca as tuning
@@ -165,10 +167,10 @@ def test_small_integers_lose_no_digit(dtype, intruder):
     X = rng.integers(0, np.arange(shape[1]) + 2, shape).astype(dtype) + 1000
     if intruder:
         X[1, 3] += np.dtype(dtype).type(intruder)  # in a row that is not sampled
-    integers = find_integers(X, HOST)
-    shift = integers.shift
+    lattice = centered_lattice(X, HOST)
+    shift = lattice.origin
     block = X[: tuning.SCATTER_ROWS]
-    found = integers.scatter(block)
+    found = exact_scatter(block, lattice)
     if not np.dtype(dtype).type(intruder or 0):
         np.testing.assert_array_equal(found[0], (block - shift).T @ (block - shift))
     else:
@@ -178,18 +180,18 @@ def test_small_integers_lose_no_digit(dtype, intruder):
     assert_close(model.mean_, X.mean(axis=0), 1e-14)
 
 
-@pytest.mark.parametrize("divisor", [2, 255])
+@pytest.mark.parametrize(("divisor", "offset"), [(2, 0), (255, 0), (255, -0.29)])
 @pytest.mark.parametrize("intruder", [0, 1e-9])
-def test_integers_over_a_divisor_lose_no_digit(divisor, intruder):
+def test_integers_over_a_divisor_lose_no_digit(divisor, offset, intruder):
     shape = tuning.INTEGER_ROWS, tuning.INTEGER_COLUMNS
-    X = np.random.default_rng(0).integers(0, np.arange(shape[1]) + 2, shape) / divisor
+    X = np.random.default_rng(0).integers(0, np.arange(shape[1]) + 2, shape) / divisor + offset
     X[1, 3] += intruder
-    integers = find_integers(X, HOST)
-    assert integers.divisor == divisor
-    assert (integers.scatter(X[: tuning.SCATTER_ROWS]) is None) == bool(intruder)
+    lattice = centered_lattice(X, HOST)
+    assert lattice.spacing == pytest.approx(1 / divisor, 1e-15)
+    assert (exact_scatter(X[: tuning.SCATTER_ROWS], lattice) is None) == bool(intruder)
     model = PCA(3, backend="numpy")
     assert_exact(model, X, model.fit_transform(X))
-    assert_close(model.mean_, X.mean(axis=0), 1e-14)
+    assert_close(model.mean_, [math.fsum(column) / len(X) for column in X.T], 1e-14)
 
 
 @pytest.mark.parametrize("n", [8, 9, 24, 30])

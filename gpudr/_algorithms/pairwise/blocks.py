@@ -115,8 +115,8 @@ def _squared_euclidean(block: Block) -> Array:
         return block.sparse_sums()
     if A.n_features <= tuning.DIRECT_FEATURES or A.n <= tuning.DIRECT_QUERIES:
         return block.dense_sums(dense.SQUARES)
-    if A is block.B and A.lattice:
-        return A.lattice.squared_distances(block.rows, block.columns)
+    if A.lattice and block.B.lattice:
+        return A.lattice.squared_distances(block.rows, block.B.lattice, block.columns)
     X = A.device.take(A.augmented, block.rows)
     squares = products.squared_distances(X, block.B.augmented[block.columns, :])
     # Two points that are close have about the same norm.

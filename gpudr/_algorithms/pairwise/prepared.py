@@ -15,7 +15,7 @@ from gpudr._algorithms.units import in_units, max_abs
 from gpudr._kernels.array_ops import sqrt_in_place
 from gpudr._kernels.csr import CsrArray, row_of, row_view
 from gpudr._kernels.distances import dense, products
-from gpudr._kernels.distances.lattice import Lattice, find_lattice
+from gpudr._kernels.distances.lattice import LatticePoints, find_lattice, on_lattice
 from gpudr._kernels.distances.sparse import SparsePoints
 from gpudr._kernels.neighbors.copies import Copies, find_copies
 from gpudr._kernels.neighbors.kdtree import KDTree
@@ -161,7 +161,10 @@ class PreparedPoints:
         return self._stack(products.augmented, self.working_dtype)
 
     @cached_property
-    def lattice(self) -> Lattice | None:
+    def lattice(self) -> LatticePoints | None:
+        if self._centered_on:
+            theirs = self._centered_on.lattice
+            return on_lattice(self.points, theirs.lattice, self.device) if theirs else None
         is_large = self.n_features >= tuning.LATTICE_FEATURES and self.n >= tuning.LATTICE_POINTS
         may_gain = is_large and self.dtype == np.float64 and not self.extreme
         return find_lattice(self.points, self.device) if may_gain else None

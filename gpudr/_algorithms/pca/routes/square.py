@@ -23,7 +23,7 @@ from gpudr._algorithms.pca.routes.select import (
 )
 from gpudr._algorithms.units import max_abs
 from gpudr._kernels.array_ops import decompose, largest_eigenpairs
-from gpudr._kernels.scatter import find_integers
+from gpudr._kernels.scatter import centered_lattice, exact_scatter
 from gpudr._runtime.blocks import map_blocks, slices
 from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.job import threaded_blas
@@ -181,13 +181,13 @@ def _stays_sparse(Z: ShiftedData) -> bool:
 def _scatter(Z: ShiftedData) -> tuple[ShiftedData, list[Array]]:
     """Z, perhaps with another shift; and Z'Z with Z's column sums."""
     is_plain = Z.dtype == np.float64 and Z.unit == 1 and not np.ndim(Z.scale)
-    integers = find_integers(Z.X, Z.device) if is_plain else None
-    if integers:
-        Z = ShiftedData(Z.X, integers.shift, Z.unit, Z.dtype, Z.device)
+    lattice = centered_lattice(Z.X, Z.device) if is_plain else None
+    if lattice:
+        Z = ShiftedData(Z.X, lattice.origin, Z.unit, Z.dtype, Z.device)
     stays_sparse = _stays_sparse(Z)
 
     def terms(rows: slice) -> list[Array]:
-        if integers and (exact := integers.scatter(Z.X[rows, :])):
+        if lattice and (exact := exact_scatter(Z.X[rows, :], lattice)):
             return exact
         B = Z.block(rows) if stays_sparse else Z.dense_rows(rows, Z.product_dtype)
         return [Z.inner(B, B), Z.column_sums(B)]
