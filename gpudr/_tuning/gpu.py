@@ -13,5 +13,5 @@ ROUNDS_PER_SYNC = 8
 THREAD_DEPTH = 4  # edges on a path over √n, from which a few sources are left to the host
 
 # The host contracts a hierarchy while the GPU waits, so that must repay a far quicker relaxation.
-BUDGET_AGAINST_GPU = 0.015  # edges read, for each source and edge
-UNNOTICED_BUDGET = 3e7  # in all: about a tenth of a second
+BUDGET_AGAINST_GPU = 0.03  # edges read, for each source and edge
+UNNOTICED_BUDGET = 5e7  # in all: about a tenth of a second

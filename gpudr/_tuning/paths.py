@@ -10,20 +10,29 @@ LEAST_REACH = 1 / 16  # share of the vertices that a source must reach, for rela
 REACH_SAMPLES = 5
 
 # Contraction's work is counted in edges read. It may take so many for each source and edge:
-BUDGET_AGAINST_RELAXATION = 0.07
+BUDGET_AGAINST_RELAXATION = 0.08
 BUDGET_AGAINST_UNSTORED = 0.15  # relaxation in every pass; images would take 0.2 and more
-BUDGET_AGAINST_DIJKSTRA = 0.3
-HIERARCHY_VERTICES = 10  # times the mean degree: the least budget for an edge with which it begins
+BUDGET_AGAINST_DIJKSTRA = 0.8
+LEAST_HIERARCHY_WORK = 0.55  # for an edge of a flat sheet, over the mean degree and n^(1/3)
 TRIAL_SHARE = 0.03  # of the budget, that is spent before a forecast can end it
 TRIAL_WORK = 1e6  # and at least this, which takes a few milliseconds
-DENSE_SHARE = 1 / 3  # of the remaining vertices, at which their degree stops growing
+DENSE_SHARE = 1 / 10  # of the remaining vertices: the degree at which work peaks
+FORECAST_ROUNDS = 3  # over which the growth of the degree is measured
 WORK_POWER = 1.75  # of the mean degree, as which the work of removing a vertex grows
 
 # Its rounds.
-CANDIDATE_SHARE = 0.2  # of the vertices, those of lowest degree, that a round may remove
+CANDIDATE_SHARE = 0.4  # of the vertices, the least important, that a round may remove
+GREATEST_DEGREE = 1.5  # of those, over the mean
+SAMPLED_NEIGHBORS = 64  # of a vertex, from which the paths through it are counted
+PRIOR_PATHS = 0.3  # times the mean degree: added to each count, since a low one is mostly chance
 ROW_SLACK = 1.5  # room for a row to grow in place
-POOL_SLACK = 2  # and for rows to move
+LEAST_STEPS = 2  # in which a round raises the importance up to which vertices go
+STEP_EDGES = 300_000_000  # read between two chances for Ctrl-C
 THREAD_EDGES = 200_000  # that repay the waking of one more thread
+BLOCKS_PER_THREAD = 4
+LEAST_CELL = 1000  # vertices in a run that one thread contracts
+CELL_SPANS = 2.5  # its length over that of a mean neighborhood; above 2, so that some vertex fits
+SAMPLED_SPANS = 64
 
 # Most paths pass through hubs, so their panels are found first: the classes of degree end here.
 DEGREE_QUANTILES = (0.5, 0.75, 0.9)

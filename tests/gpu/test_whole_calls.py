@@ -63,7 +63,7 @@ def test_isomap_by_relaxation(gpu, launched):
 
 def test_isomap_by_a_hierarchy_in_panels(gpu, launched, counters, monkeypatch):
     monkeypatch.setattr(forms, "FUSED_PAIRS", 100**2)
-    monkeypatch.setattr("gpudr._tuning.paths.HIERARCHY_VERTICES", 0)
+    monkeypatch.setattr("gpudr._tuning.paths.LEAST_HIERARCHY_WORK", 0)
     monkeypatch.setattr("gpudr._kernels.paths.gpu.resident_threads", lambda device: 1024)
     X = roll(108)
     with counters.counting() as counts:

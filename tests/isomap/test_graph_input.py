@@ -88,7 +88,7 @@ def test_no_negative_length_enters_a_graph(dtype):
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_longest_edges_hide_no_path(xp, method, directed, dtype, monkeypatch):
-    monkeypatch.setattr("gpudr._tuning.paths.HIERARCHY_VERTICES", 0)
+    monkeypatch.setattr("gpudr._tuning.paths.LEAST_HIERARCHY_WORK", 0)
     graph = lattice(9).astype(dtype)
     graph.data[np.random.default_rng(1).random(graph.nnz) < 0.35] = np.finfo(dtype).max
     with np.errstate(over="ignore"):

@@ -11,7 +11,9 @@ from support import assert_close, cloud
 import gpudr
 from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._kernels.paths.contraction import contract
+from gpudr._kernels.paths.phast import Phast
 from gpudr._kernels.paths.select import Route, make_plan, select_route
+from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import HOST
 from gpudr._runtime.job import job_at
 from gpudr._runtime.panels import PanelCache
@@ -69,8 +71,10 @@ def test_a_hierarchy_is_built_where_it_pays(make, n_sources, has_hierarchy):
 
 def test_a_hierarchy_does_not_depend_on_the_threads(monkeypatch):
     monkeypatch.setattr("gpudr._tuning.paths.THREAD_EDGES", 1)
+    monkeypatch.setattr("gpudr._tuning.paths.LEAST_CELL", 50)
     monkeypatch.setattr("gpudr._runtime.job.thread_count", lambda n_jobs: 3)
-    graph = noisy_sheet(1500)
+    strip = np.random.default_rng(0).random((3000, 2)) * [20, 1]
+    graph = neighbors(strip[np.argsort(strip[:, 0])])
     alone = contract(graph)
     with job_at(HOST, np.inf):
         shared = contract(graph)
@@ -87,6 +91,48 @@ def test_a_hierarchy_among_ties(monkeypatch, lengths):
     grid = sp.kronsum(band(30, [1]), band(30, [1]), "csr")
     grid.data = np.random.default_rng(0).choice(lengths, grid.nnz)
     assert_close(gpudr.shortest_path(grid, directed=False), dijkstra(grid, directed=False), 1e-14)
+
+
+def star(n):
+    return sp.csr_array((np.ones(n - 1), (np.zeros(n - 1, int), np.arange(1, n))), (n, n))
+
+
+SHAPES = {
+    "strip": lambda: sp.kronsum(band(6, [1]), band(150, [1])),
+    "sheet in no order": lambda: noisy_sheet(600),
+    "dense": lambda: sp.csr_array(np.triu(np.ones((150, 150)), 1)),
+    "apart": lambda: sp.block_diag([star(200), sp.csr_array((300, 300)), band(200, [1])]),
+    "no edges": lambda: sp.csr_array((5, 5)),
+}
+LENGTHS = {
+    "zero": lambda rng, count: np.zeros(count),
+    "tied": lambda rng, count: rng.choice([0.0, 0.1, 0.2, 0.3], count),
+    "of every size": lambda rng, count: rng.lognormal(0, 8, count),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("lengths", LENGTHS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_hierarchy_keeps_every_distance(monkeypatch, shape, lengths, dtype):
+    monkeypatch.setattr("gpudr._tuning.paths.LEAST_CELL", 20)
+    edges = sp.triu(SHAPES[shape](), format="coo")
+    weights = np.tile(LENGTHS[lengths](np.random.default_rng(0), edges.nnz), 2).astype(dtype)
+    ends = np.r_[edges.row, edges.col], np.r_[edges.col, edges.row]
+    graph = sp.csr_array((weights, ends), edges.shape)
+    hierarchy = contract(graph)
+    sweep = Phast(hierarchy)
+    n = graph.shape[0]
+    sources = np.linspace(0, n - 1, min(n, sweep.lanes)).astype(int)
+    expected = dijkstra(graph, indices=hierarchy.order[sources])[:, hierarchy.order]
+    found = sweep(Sources.at(sources, graph.dtype), n)
+    np.testing.assert_allclose(found, expected, rtol=20 * np.finfo(dtype).eps)
+
+
+def test_a_hierarchy_is_sparse_and_low():
+    sheet = neighbors(make_s_curve(3000, random_state=0)[0])
+    assert contract(sheet).upward.nnz < sheet.nnz
+    assert contract(band(20_000)).level.max() < 60
 
 
 def test_a_search_among_edges_of_every_size(monkeypatch):

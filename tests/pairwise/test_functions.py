@@ -88,7 +88,7 @@ def graphs(draw):
 @given(graph=graphs(), directed=st.booleans())
 def test_paths_equal_scipys(xp, monkeypatch, method, graph, directed):
     if method == "hierarchy":
-        monkeypatch.setattr("gpudr._tuning.paths.HIERARCHY_VERTICES", 0)
+        monkeypatch.setattr("gpudr._tuning.paths.LEAST_HIERARCHY_WORK", 0)
         method, directed = "relax", False
     expected = csgraph.dijkstra(graph, directed=directed)
     entries = graph.tocoo()

@@ -13,7 +13,8 @@ import scipy.sparse as sp
 
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.jit.forms import cpu_kernel
-from gpudr._kernels.paths.shortcuts import RemainingGraph, Round
+from gpudr._kernels.paths.remaining import RemainingGraph
+from gpudr._kernels.paths.shortcuts import Round, remove_some
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import fits
@@ -31,19 +32,17 @@ class Hierarchy:
 
 def contract(graph: Graph, budget: float = math.inf) -> Hierarchy | None:
     """The hierarchy, or None once it is forecast to read more edges than `budget`."""
-    remaining = RemainingGraph(graph)
+    remaining = RemainingGraph.of(graph)
     rounds: list[Round] = []
     work = 0.0
     trial = max(tuning.TRIAL_SHARE * budget, tuning.TRIAL_WORK)
-    earlier = 0  # the last round that began with at least twice as many vertices as the latest
     with progress("hierarchy") as report:
-        while len(remaining.vertices):
-            rounds.append(remaining.remove_some())
+        while not remaining.is_removed.all():
+            remaining = remaining.compacted()
+            rounds.append(remove_some(remaining))
             latest = rounds[-1]
             work += latest.work
-            while rounds[min(earlier + 1, len(rounds) - 1)].n_vertices >= 2 * latest.n_vertices:
-                earlier += 1
-            forecast = work + work_ahead(rounds[earlier], latest)
+            forecast = work + work_ahead(rounds[-tuning.FORECAST_ROUNDS :][0], latest)
             # A thick sheet begins as a solid does, so the first forecasts are not believed.
             if forecast > budget and work > trial:
                 return None

@@ -82,7 +82,8 @@ def hierarchy_budget(graph: Graph, route: Route, method: PathMethod, n_sources: 
     else:
         rate = tuning.BUDGET_AGAINST_UNSTORED
     budget = rate * n_sources * graph.nnz
-    return budget if budget > tuning.HIERARCHY_VERTICES * graph.nnz**2 / n else 0.0
+    flat_sheet = tuning.LEAST_HIERARCHY_WORK * graph.nnz**2 / n * math.cbrt(n)
+    return budget if budget > flat_sheet else 0.0
 
 
 def _is_symmetric(graph: Graph) -> bool:

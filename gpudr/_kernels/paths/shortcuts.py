@@ -1,26 +1,26 @@
-"""One round of contraction: remove some vertices, and join their neighbors by shortcuts.
+"""One round of contraction: remove the least important vertices, and join their neighbors.
 
-A shortcut is added without a search for a shorter path, a witness. Each edge is tested only
-once, when the first of its ends is removed.
+A shortcut is needless if another path, a witness, is as short. Only a few are tried when it is
+added. Each edge is tested in full once, when the first of its ends is removed.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpudr._kernels.csr import Graph
-from gpudr._kernels.jit.forms import cpu_kernel
-from gpudr._runtime.blocks import map_blocks, slices, threads_at
+from gpudr._kernels.jit.forms import cpu_kernel, shared
+from gpudr._kernels.paths.importance import importance
+from gpudr._kernels.paths.remaining import RemainingGraph, greatest_degree
+from gpudr._runtime.blocks import accumulate
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._tuning import paths as tuning
 
-_NONE = -1  # ends a linked list
+_WITNESSES = 4  # of a vertex's neighbors, through which its shortcuts are tested; compiled in
 
 
 @dataclass(frozen=True)
 class Round:
-    """The vertices that a round removed, and their upward edges, the shortest of each first."""
+    """The vertices that a round removed, in turn, and their upward edges, the shortest first."""
 
     removed: np.ndarray
     counts: np.ndarray  # of each one's edges
@@ -28,246 +28,228 @@ class Round:
     weights: np.ndarray
     n_vertices: int  # before the round
     n_edges: int
-    work: int  # edges read in search of witnesses
+    work: int  # edges read
 
     @property
     def degree(self) -> float:
         return self.n_edges / self.n_vertices
 
 
-class RemainingGraph:
-    """Vertex v has the edges ``start[v]:stop[v]``, with room to grow to ``capacity[v]`` edges.
+def remove_some(graph: RemainingGraph) -> Round:
+    """Of a graph that has just been compacted. At least one vertex goes."""
+    n = len(graph.vertices)
+    n_edges = int(graph.degree.sum())
+    n_paths, work = importance(graph)
+    # A vertex that gains edges during the round is taken to gain paths in proportion.
+    per_edge = n_paths / (graph.degree + 1)
+    per_edge[graph.degree > greatest_degree(graph.degree)] = np.inf
+    priority = per_edge * (graph.degree + 1)
+    limits = np.sort(priority[priority < np.inf])[: 1 + int(tuning.CANDIDATE_SHARE * n)]
+    passes = _cells(graph, np.flatnonzero(priority <= limits[-1]))
+    edges_per_cell = n_edges**2 / n / len(passes[0])
+    n_steps = max(tuning.LEAST_STEPS, int(edges_per_cell / tuning.STEP_EDGES))
+    in_turn = []
+    for step in range(1, n_steps + 1):
+        limit = limits[(len(limits) - 1) * step // n_steps]
+        for cells in passes:
+            vertices, edges_read = _remove_up_to(graph, per_edge, limit, cells)
+            in_turn += vertices
+            work += edges_read
+    removed = np.concatenate(in_turn)
+    counts = (graph.stop[removed] - graph.start[removed]).view(np.int64)
+    _, neighbors, weights = graph.copy_rows(removed, counts, graph.vertices, np.zeros(n, bool))
+    return Round(graph.vertices[removed], counts, neighbors, weights, n, n_edges, work)
 
-    Edges to removed vertices stay in a row until it is next written.
+
+def _cells(graph: RemainingGraph, candidates: np.ndarray) -> list[list[slice]]:
+    """Runs of vertices for threads to take, and then runs across the borders of those.
+
+    They are long enough to hold most candidates with all their neighbors, and depend on the graph
+    alone, as then does the hierarchy.
     """
-
-    def __init__(self, graph: Graph) -> None:
-        n = graph.shape[0]
-        self.vertices = np.arange(n)
-        self.degree = np.diff(graph.indptr).astype(np.int64)
-        self.is_removed = np.zeros(n, np.bool_)
-        self.start = graph.indptr[:-1].astype(np.int64)
-        self.stop = graph.indptr[1:].astype(np.int64)
-        self.capacity = self.degree.copy()
-        self.indices = graph.indices.astype(np.uint32)
-        self.weights = graph.data.copy()
-        self.used = graph.nnz  # entries of `indices` and `weights`
-        # Scratch, with an entry for each vertex.
-        self._targets = self.start.copy()  # where each row is written next
-        self._last_edge = np.full(n, _NONE)
-        self._n_shortcuts = np.zeros(n, np.int64)
-        self._witnesses = np.zeros((threads_at(HOST), n), graph.dtype)
-        self._places = np.zeros((threads_at(HOST), n), np.uint32)
-
-    @property
-    def nbytes(self) -> int:
-        return self.indices.nbytes + self.weights.nbytes
-
-    def remove_some(self) -> Round:
-        """Vertices of low degree, of which no two are neighbors."""
-        before = self.vertices
-        degree = self.degree[before]
-        # NumPy sorts 16-bit keys in linear time.
-        by_degree = np.argsort(np.minimum(degree, 2**16 - 1).astype(np.uint16), kind="stable")
-        candidates = before[by_degree[: 1 + int(tuning.CANDIDATE_SHARE * len(before))]]
-        rows = self.start, self.stop, self.indices
-        _remove_independent_set(*rows, candidates, self.is_removed, self.degree)
-        is_removed = self.is_removed[before]
-        removed = before[is_removed]
-        self.vertices = before[~is_removed]
-
-        def prune(thread: int, block: slice) -> None:
-            _prune(*rows, self.weights, removed[block], self.is_removed, self._witnesses[thread])
-
-        _on_threads(prune, len(removed), int(np.square(degree[is_removed]).sum()))
-        counts = self.stop[removed] - self.start[removed]
-        upward = _upward_edges(
-            *rows, self.weights, removed, int(counts.sum()), self._last_edge, self._n_shortcuts
-        )
-        neighbors, weights = upward[:2]
-        work = int(self.degree[neighbors].sum())
-        self._add_shortcuts(upward, work)
-        return Round(removed, counts, neighbors, weights, len(before), int(degree.sum()), work)
-
-    def _add_shortcuts(self, upward: tuple[np.ndarray, ...], work: int) -> None:
-        """A row is rewritten where it lies, or else at the end. With no room there, all move."""
-        old = self.start, self.stop, self.indices, self.weights
-        rows = self.vertices[self._n_shortcuts[self.vertices] > 0]
-        moving = rows[self._room(rows, 1) > self.capacity[rows]]
-        capacity = self._room(moving, tuning.ROW_SLACK)
-        if self.used + capacity.sum() > len(self.indices):
-            rows = moving = self.vertices
-            capacity = self._room(moving, tuning.ROW_SLACK)
-            self.used = 0
-            self.indices = np.empty(tuning.POOL_SLACK * capacity.sum(), np.uint32)
-            self.weights = np.empty(len(self.indices), self.weights.dtype)
-        self._targets[moving] = self.used + np.cumsum(capacity) - capacity
-        self.capacity[moving] = capacity
-        self.used += int(capacity.sum())
-        new = self._targets, self.indices, self.weights
-        lists = self._last_edge, self._n_shortcuts
-
-        def merge(thread: int, block: slice) -> None:
-            place = self._places[thread]
-            _merge(*old, *new, rows[block], self.is_removed, self.degree, *upward, *lists, place)
-
-        _on_threads(merge, len(rows), work)
-
-    def _room(self, rows: np.ndarray, slack: float) -> np.ndarray:
-        """For the rows with all their shortcuts."""
-        return (slack * (self.degree[rows] + self._n_shortcuts[rows])).astype(np.int64)
+    n = len(graph.vertices)
+    sample = candidates[:: 1 + len(candidates) // tuning.SAMPLED_SPANS]
+    least = max(tuning.CELL_SPANS * _mean_span(*graph.rows[:3], sample), tuning.LEAST_CELL)
+    if n < 2 * least:
+        return [[slice(0, n)]]
+    n_cells = 2 ** int(np.log2(n / least))  # which threads share evenly
+    marks = (np.arange(2 * n_cells + 1) * n // (2 * n_cells)).tolist()
+    return [list(map(slice, marks[shift::2], marks[shift + 2 :: 2])) for shift in (0, 1)]
 
 
-def _on_threads(function: Callable[[int, slice], None], count: int, work: int) -> None:
-    threads = min(threads_at(HOST), 1 + work // tuning.THREAD_EDGES)
-    blocks = list(enumerate(slices(count, count // threads + 1)))
-    map_blocks(lambda numbered: function(*numbered), blocks, HOST, "hierarchy")
+def _remove_up_to(
+    graph: RemainingGraph, per_edge: np.ndarray, limit: float, cells: list[slice]
+) -> tuple[list[np.ndarray], int]:
+    """Returns the vertices that went from each cell, in turn, and the work."""
+    n = len(graph.vertices)
+    dtype = graph.weights.dtype
+    state = *graph.rows, graph.degree, graph.is_removed
+    removed = {}
+    work = []
+
+    def new_scratch() -> tuple[np.ndarray, ...]:
+        return np.empty(n, dtype), np.empty(n, np.uint32), np.empty((n, _WITNESSES), dtype)
+
+    def remove(scratch: tuple[np.ndarray, ...], cell: slice) -> None:
+        priority = per_edge[cell] * (graph.degree[cell] + 1)
+        candidates = np.flatnonzero((priority <= limit) & ~graph.is_removed[cell])
+        candidates = cell.start + candidates[np.argsort(priority[candidates])]
+        work.append(_remove(*state, candidates, per_edge, limit, cell.start, cell.stop, *scratch))
+        removed[cell.start] = candidates[graph.is_removed[candidates]]
+
+    accumulate(remove, cells, new_scratch, HOST, "hierarchy")
+    return [removed[cell.start] for cell in cells], sum(work)
 
 
 @cpu_kernel()
-def _remove_independent_set(
-    start: Array, stop: Array, indices: Array, candidates: Array, is_removed: Array, degree: Array
-) -> None:
-    """Greedily. A vertex whose degree has fallen in this round has lost a neighbor, and stays."""
-    degree_before = np.empty(len(candidates), np.int64)
-    for c in range(len(candidates)):
-        degree_before[c] = degree[candidates[c]]
-    for c in range(len(candidates)):
-        v = candidates[c]
-        if degree[v] == degree_before[c]:
-            is_removed[v] = True
-            for e in range(np.uint64(start[v]), np.uint64(stop[v])):
-                degree[indices[e]] -= 1
+def _mean_span(start: Array, stop: Array, indices: Array, sample: Array) -> float:
+    """Of the shortest run that holds a vertex and its neighbors."""
+    total = 0
+    for v in sample:
+        low = high = v
+        for e in range(start[v], stop[v]):
+            low = min(low, np.int64(indices[e]))
+            high = max(high, np.int64(indices[e]))
+        total += high + 1 - low
+    return total / len(sample)
 
 
 @cpu_kernel()
-def _prune(
+def _remove(
     start: Array,
     stop: Array,
     indices: Array,
     weights: Array,
-    vertices: Array,
+    degree: Array,
     is_removed: Array,
-    witness: Array,
-) -> None:
-    """Keep, shortest first, the edges that no path of two edges by an earlier one can replace."""
-    for v in vertices:
-        kept = np.uint64(start[v])
-        end = np.uint64(stop[v])
-        for e in range(kept, end):
-            witness[indices[e]] = 0 if is_removed[indices[e]] else np.inf
-        while True:
-            undecided = kept
-            shortest = kept
-            least = np.inf
-            for e in range(kept, end):
-                u = indices[e]
-                weight = weights[e]
-                if weight < witness[u]:
-                    indices[undecided] = u
-                    weights[undecided] = weight
-                    if weight < least:
-                        shortest = undecided
-                        least = weight
-                    undecided += np.uint64(1)
-            end = undecided
-            if kept == end:
-                break
-            indices[kept], indices[shortest] = indices[shortest], indices[kept]
-            weights[kept], weights[shortest] = weights[shortest], weights[kept]
-            u = indices[kept]
-            weight = weights[kept]
-            kept += np.uint64(1)
-            for e in range(np.uint64(start[u]), np.uint64(stop[u])):
-                through = weight + weights[e]
-                known = witness[indices[e]]
-                witness[indices[e]] = through if through < known else known
-        stop[v] = kept
+    candidates: Array,
+    per_edge: Array,
+    limit: float,
+    first: int,
+    last: int,
+    detour: Array,
+    place: Array,
+    from_witness: Array,
+) -> int:
+    """In turn, each candidate whose neighbors all lie in ``first:last`` and have room.
 
-
-@cpu_kernel()
-def _upward_edges(
-    start: Array,
-    stop: Array,
-    indices: Array,
-    weights: Array,
-    removed: Array,
-    count: int,
-    last_edge: Array,
-    n_shortcuts: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """The edges of `removed`, and for each the range of its row and the previous to its end."""
-    neighbors = np.empty(count, np.uint32)
-    lengths = np.empty(count, weights.dtype)
-    siblings = np.empty((count, 2), np.uint32)
-    previous = np.empty(count, np.int64)
-    edge = 0
-    for v in removed:
-        first = edge
+    No other row is read or written, so threads can take different ranges at once.
+    Returns about how many edges were read.
+    """
+    work = 0
+    for v in candidates:
+        if per_edge[v] * (degree[v] + 1) > limit:
+            continue
+        _drop_removed(v, start, stop, indices, weights, is_removed)
+        is_free = True
         for e in range(start[v], stop[v]):
             u = indices[e]
-            neighbors[edge] = u
-            lengths[edge] = weights[e]
-            siblings[edge, 0] = first
-            siblings[edge, 1] = first + stop[v] - start[v]
-            previous[edge] = last_edge[u]
-            last_edge[u] = edge
-            n_shortcuts[u] += stop[v] - start[v]
-            edge += 1
-    return neighbors, lengths, siblings, previous
+            detour[u] = np.inf
+            room = np.int64(start[u + 1] - start[u]) - degree[u]
+            is_free &= (first <= u) & (u < last) & (degree[v] <= room)
+        if is_free:
+            is_removed[v] = True
+            _prune(v, start, stop, indices, weights, degree, detour)
+            for i in range(stop[v] - start[v]):
+                for a in range(_WITNESSES):
+                    from_witness[i, a] = np.inf
+            for i in range(stop[v] - start[v]):
+                u = indices[start[v] + i]
+                if stop[u] + stop[v] - start[v] > start[u + 1]:
+                    _drop_removed(u, start, stop, indices, weights, is_removed)
+                degree[u] += _join(v, i, start, stop, indices, weights, place, from_witness)
+                work += 2 * degree[u]
+    return work
 
 
-@cpu_kernel()
-def _merge(
+@shared
+def _prune(
+    v: int, start: Array, stop: Array, indices: Array, weights: Array, degree: Array, detour: Array
+) -> None:
+    """Keep the edges that no path of two can replace, and put the shortest first.
+
+    An edge that is replaced replaces no other, so two of equal length cannot both be lost.
+    """
+    for e in range(start[v], stop[v]):
+        u = indices[e]
+        weight = weights[e]
+        if weight < detour[u]:
+            for onward in range(start[u], stop[u]):
+                through = weight + weights[onward]
+                known = detour[indices[onward]]
+                detour[indices[onward]] = through if through < known else known
+    end = nearest = start[v]
+    for e in range(start[v], stop[v]):
+        u = indices[e]
+        weight = weights[e]
+        degree[u] -= 1
+        indices[end] = u
+        weights[end] = weight
+        nearest = end if (weight < weights[nearest]) & (weight < detour[u]) else nearest
+        end += np.uint64(weight < detour[u])
+    stop[v] = end
+    head = start[v]
+    indices[head], indices[nearest] = indices[nearest], indices[head]
+    weights[head], weights[nearest] = weights[nearest], weights[head]
+
+
+@shared
+def _join(
+    v: int,
+    i: int,
     start: Array,
     stop: Array,
     indices: Array,
     weights: Array,
-    new_start: Array,
-    new_indices: Array,
-    new_weights: Array,
-    rows: Array,
-    is_removed: Array,
-    degree: Array,
-    neighbors: Array,
-    lengths: Array,
-    siblings: Array,
-    previous: Array,
-    last_edge: Array,
-    n_shortcuts: Array,
     place: Array,
-) -> None:
-    """Write each row without its removed neighbors, and with the shortcuts through them."""
-    for u in rows:
-        first = np.uint64(new_start[u])
-        end = first
-        for e in range(np.uint64(start[u]), np.uint64(stop[u])):
-            v = indices[e]
-            if not is_removed[v]:
-                new_indices[end] = v
-                new_weights[end] = weights[e]
-                place[v] = end - first
+    from_witness: Array,
+) -> Array:
+    """Give the `i`th neighbor of v its shortcuts through v. Returns how many are new edges.
+
+    The first few neighbors each serve as a witness for the pairs of later ones, so that both ends
+    of a shortcut decide alike.
+    """
+    first = start[v]
+    count = stop[v] - first
+    u = indices[first + i]
+    weight = weights[first + i]
+    head = start[u]
+    end = old_end = stop[u]
+    absent = start[u + 1] - np.uint64(1)  # a spare entry, which stands for every missing edge
+    weights[absent] = np.inf
+    for j in range(count):
+        place[indices[first + j]] = absent - head
+    for e in range(head, end):
+        place[indices[e]] = e - head
+    for j in range(count):
+        w = indices[first + j]
+        at = head + place[w]
+        known = weights[at]
+        for a in range(_WITNESSES):
+            other = from_witness[i, a] + from_witness[j, a]
+            known = other if other < known else known
+        through = weight + weights[first + j]
+        if through < known and j != i:
+            if at == absent:
+                at = end
                 end += np.uint64(1)
-        edge = last_edge[u]
-        while edge != _NONE:
-            length = lengths[edge]
-            for e in range(np.uint64(siblings[edge, 0]), np.uint64(siblings[edge, 1])):
-                v = neighbors[e]
-                if v == u:
-                    continue
-                through = length + lengths[e]
-                at = first + place[v]
-                if at < end and new_indices[at] == v:  # else `place` is that of another row
-                    known = new_weights[at]
-                    new_weights[at] = through if through < known else known
-                else:
-                    new_indices[end] = v
-                    new_weights[end] = through
-                    place[v] = end - first
-                    end += np.uint64(1)
-            edge = previous[edge]
-        start[u] = first
-        stop[u] = end
-        degree[u] = end - first
-        last_edge[u] = _NONE
-        n_shortcuts[u] = 0
+                indices[at] = w
+            weights[at] = through
+    stop[u] = end
+    if i < _WITNESSES:
+        for j in range(i + np.uint64(1), count):
+            from_witness[j, i] = weights[head + place[indices[first + j]]]
+    return np.int64(end - old_end)
+
+
+@shared
+def _drop_removed(
+    v: int, start: Array, stop: Array, indices: Array, weights: Array, is_removed: Array
+) -> None:
+    end = start[v]
+    for e in range(start[v], stop[v]):
+        u = indices[e]
+        indices[end] = u
+        weights[end] = weights[e]
+        end += np.uint64(not is_removed[u])
+    stop[v] = end
