@@ -131,8 +131,8 @@ def _by_labels(data: Input, kind: TableKind) -> Input:
         entries = data.values.tocoo()
         values = from_edges(rows[entries.row], columns[entries.col], entries.data, (n, n))
     else:
-        values = _blank((n, n), data.dtype)
-        values[np.ix_(rows, columns)] = data.values
+        values = _blank((n, n), data.dtype).T  # so that each column is one run of memory
+        values[: len(rows), columns] = data.values  # the rows' names come first, in their order
         if kind != "directed graph":
             _blank_unused_side(values)
     return Input(values, data.name, columns=list(names), index=names)
@@ -140,6 +140,8 @@ def _by_labels(data: Input, kind: TableKind) -> Input:
 
 def _blank_unused_side(values: np.ndarray) -> None:
     """If every pair is on one side only, zeros may fill the other, as they do a triangle."""
+    if ((values[0, 1:] > 0) & (values[1:, 0] > 0)).any():  # a full table shows at once
+        return
     filled = values > 0
     if not np.triu(filled & filled.T, 1).any():
         values[filled.T & (values == 0)] = np.nan
