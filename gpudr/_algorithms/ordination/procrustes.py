@@ -6,6 +6,7 @@ import array_api_extra as xpx
 import numpy as np
 
 from gpudr._algorithms.units import in_units, max_abs, unit_for
+from gpudr._kernels.array_ops import c_contiguous
 from gpudr._runtime.devices.device import Array, Device, to_host
 
 
@@ -31,12 +32,12 @@ def align(target: Array, moved: Array, scale: bool, device: Device) -> Alignment
     """Both are in float64. The narrower is taken to have further axes of zeros."""
     xp = device.xp
     width = max(target.shape[1], moved.shape[1])
-    A = _standardized(_padded(target, width), "target", device)
-    B = _standardized(_padded(moved, width), "moved", device)
+    A = _standardized(_padded(target, width, device), "target", device)
+    B = _standardized(_padded(moved, width, device), "moved", device)
     U, singular_values, Vt = np.linalg.svd(to_host(B.shape.T @ A.shape))
     rotation = device.asarray(U @ Vt)
     correlation = float(singular_values.sum())
-    turned = B.shape @ rotation
+    turned = (rotation.T @ B.shape.T).T
     # The two maps' own units may be further apart than float64 can say.
     unit = A.unit if scale else max(A.unit, B.unit)
     target_size = A.size * (A.unit / unit)
@@ -56,8 +57,9 @@ def align(target: Array, moved: Array, scale: bool, device: Device) -> Alignment
         )
 
 
-def _padded(Y: Array, width: int) -> Array:
-    return xpx.pad(Y, ((0, 0), (0, width - Y.shape[1])))
+def _padded(Y: Array, width: int, device: Device) -> Array:
+    """Stored axis by axis, since NumPy is slow along rows of two or three entries."""
+    return c_contiguous(xpx.pad(Y.T, ((0, width - Y.shape[1]), (0, 0))), device).T
 
 
 def _standardized(Y: Array, name: str, device: Device) -> _Standardized:
