@@ -26,6 +26,7 @@ import pandas as pd
 import sweep_data
 from common import arguments, header, peak, row, seconds, versions
 from matplotlib import pyplot
+from numba.core import event
 from scipy import spatial
 from scipy.sparse import csgraph
 from sklearn import decomposition, manifold, neighbors
@@ -290,10 +291,11 @@ def median_time(call):
     """The first call warms up, unless it is long. Short ones repeat for a twentieth of a second."""
     times = []
     while len(times) < 2 or sum(times[1:]) < 0.05:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-        if times[0] > 0.4:
+        with event.install_recorder("numba:compile") as compilations:
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        if times[-1] > 0.4 and not compilations.buffer:
             break
     return statistics.median(times[1:] or times)
 
