@@ -22,6 +22,7 @@ MANY_LANDMARKS = 4 * SAMPLED_LANDMARKS
 # The search for the lowest minimum. Unlike the numbers above, these may change which one it finds.
 SEARCHED_POINTS = 6000  # beyond which the search runs on a sample of the next size
 COARSE_POINTS = 1500
+SEARCHED_AXES = 7  # with more, points have room to pass each other, and annealing finds no better
 ROUGH_EPS = 2e-5  # at which descents are compared
 FINISHED_POINTS = 2000  # up to which the classical start is followed to the end first
 START_TOLERANCE = 1e-2  # of that start's axes, beyond so many points

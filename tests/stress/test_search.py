@@ -57,6 +57,12 @@ def test_the_search_serves_every_transformation(options):
     assert stress < 0.99 * MDS(n_init=1, **options).fit(X).stress_
 
 
+def test_a_map_of_many_axes_needs_no_annealing(monkeypatch):
+    X = clusters()[0]
+    monkeypatch.delattr(Sample, "anneal")
+    assert MDS(8).fit(X).stress_ < 1.005 * best_of_random_starts(X, n_components=8)
+
+
 @pytest.mark.skipif(not VEGAN.exists(), reason="vegan's results are not beside the repository")
 @pytest.mark.parametrize("name", ["dune", "varespec"])
 @pytest.mark.parametrize("k", [2, 3])

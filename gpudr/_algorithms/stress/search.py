@@ -68,7 +68,7 @@ def _race(objective: Objective, options: StressOptions) -> Descent:
     is_costly = n > tuning.FINISHED_POINTS and objective.transformation.keeps_units
     first = from_classical_starts(objective, rough if is_costly else options)
     best = first
-    if first.fit.stress > options.eps * first.fit.norm:
+    if options.k <= tuning.SEARCHED_AXES and first.fit.stress > options.eps * first.fit.norm:
         rng = generator(options.random_state)
         sample = _sample_for(objective, first, rng)
         finalists = _finalists(objective, sample, first, options.k, rng)
