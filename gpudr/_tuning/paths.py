@@ -59,4 +59,3 @@ SWEEPS_BACK_AND_FORTH = 5  # after which the vertices are sorted by distance
 
 # Landmarks.
 LANDMARK_BLOCK_BYTES = 1 << 28
-LANDMARK_TASKS = 32  # on a cluster, for each block of landmarks

@@ -63,7 +63,7 @@ class Landmarks:
     def _rows(self, index: np.ndarray) -> Array:
         if self._workers is None:
             return self.source.matrix(index)
-        tasks = np.array_split(index, min(len(index), tuning.LANDMARK_TASKS))
+        tasks = np.array_split(index, min(len(index), self._workers.thread_count()))
         return self.device.asarray(np.vstack(self._workers.map(_host_rows, tasks, "landmarks")))
 
     def add(self, index: np.ndarray) -> None:

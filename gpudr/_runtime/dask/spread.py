@@ -118,6 +118,10 @@ class Spread:
         finally:
             self.client.cancel(futures)
 
+    def thread_count(self) -> int:
+        self._follow_workers()
+        return sum(self.threads.values())
+
     def _follow_workers(self) -> None:
         while not (threads := self.client.nthreads()):
             # An adaptive cluster starts a worker only for a task that waits.
