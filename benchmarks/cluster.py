@@ -11,8 +11,9 @@ from distributed import Client, LocalCluster
 
 import gpudr
 from gpudr._runtime.dask import spread
-from gpudr._tuning.neighbors import SPREAD_POINTS
+from gpudr._tuning import neighbors as tuning
 
+WARM_UP_POINTS = 10_000
 passes = []
 
 
@@ -62,12 +63,13 @@ def jobs(args):
     yield "512 landmarks, noisy Swiss roll", partial(isomap, n_landmarks=512), roll, 100_000
     yield "neighbours, normal cloud of 50 features", neighbors, cloud, 50_000
     if args.fashion:
-        yield "neighbours, images", neighbors, partial(fashion, args.fashion), 40_000
+        yield "neighbours, images", neighbors, partial(fashion, args.fashion), 50_000
 
 
 def main():
     args = arguments(__doc__, ("--shrink", {"type": int, "default": 1}))
     print(versions())
+    tuning.SPREAD_POINTS = 0  # so that the warm-up reaches the workers
     spread.Spread.reduce = measured(spread.Spread.reduce)
     header("job", "set-up", "time", "difference", "passes: vectors, time, bytes between processes")
     chosen = [
@@ -79,7 +81,7 @@ def main():
     for count, setup in enumerate(["one process", "1 one-thread worker", "2 one-thread workers"]):
         with workers(count):
             for name, call, X in chosen:
-                call(X[:SPREAD_POINTS])  # every process loads its kernels
+                call(X[:WARM_UP_POINTS])  # every process loads its kernels
                 passes.clear()
                 elapsed, result = timed(partial(call, X), 1e-9, warm=False)
                 error = difference(result, expected.setdefault(name, result))

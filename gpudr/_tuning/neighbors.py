@@ -43,7 +43,7 @@ ORDERING_AXES = 8
 PRUNED_TILE_SIDE = 512  # a power of two, so that tiles are nodes of the order's tree
 
 # On Dask: the fewest points, the most rows in a task, and the fewest tasks.
-SPREAD_POINTS = 20_000
+SPREAD_POINTS = 50_000
 SPREAD_ROWS = 4096
 SPREAD_TASKS = 16
 

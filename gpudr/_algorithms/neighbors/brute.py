@@ -43,6 +43,10 @@ class BruteSearch(NeighborSearch):
         """Values that rise with distance, and whose `distances` do not exceed the true ones."""
         raise NotImplementedError
 
+    def passing_tile(self, rows: Index, columns: slice) -> Array:
+        """A tile that this thread's next one may overwrite."""
+        return self.tile(rows, columns)
+
     def distances(self, values: np.ndarray) -> np.ndarray:
         """The distances that tile values stand for. `values` is its inverse."""
         return np.maximum(values, 0)  # a table may hold rounding below zero
@@ -130,7 +134,7 @@ class BruteSearch(NeighborSearch):
 
         def offer(where: Tile) -> None:
             queries = where.rows if len(rows) == self.m else rows[where.rows]
-            best.offer(self.tile(queries, where.columns), *where)
+            best.offer(self.passing_tile(queries, where.columns), *where)
 
         self.visit(offer, rows, "neighbours")
         lower_bounds = self.distances(HOST.asarray(best.values[:, -1], np.float64))
