@@ -1,7 +1,6 @@
 """Euclidean neighbours, from lower bounds that float32 matrix products give."""
 
 import math
-import threading
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -35,7 +34,7 @@ class ProductSearch(MetricSearch):
         self.X = queries.bounding_factor(self.dtype)
         # Fitted points keep their copy only once new points have come.
         self.Y = self.X if self.symmetric else points.float32_factor
-        self._spare = threading.local()
+        self._buffer = products.TileBuffer()
 
     def among(self, points: PreparedPoints) -> MetricSearch:
         return ProductSearch(points, points, self.dtype)
@@ -57,14 +56,7 @@ class ProductSearch(MetricSearch):
         return products.squared_distances(self.device.take(self.X, rows), self.Y[columns, :])
 
     def passing_tile(self, rows: Index, columns: slice) -> Array:
-        """Dask's workers hand freed memory back at once, and fresh pages cost more than a tile."""
-        if not self.device.is_host:
-            return self.tile(rows, columns)
-        left, right = products.left_factor(self.X[rows]), self.Y[columns]
-        size = len(left) * len(right)
-        if len(getattr(self._spare, "cells", ())) < size:
-            self._spare.cells = np.empty(size, self.dtype)
-        return np.matmul(left, right.T, out=self._spare.cells[:size].reshape(len(left), -1))
+        return self._buffer.squared_distances(self.device.take(self.X, rows), self.Y[columns, :])
 
     def deficits(self, rows: np.ndarray, values: Array) -> Array:
         return 2 * self.error[0] * self.device.take(self.X, rows)[:, products.NORMS, None]
