@@ -50,8 +50,8 @@ class MDS(ProximityEstimator[StressModel]):
     n_init : int or "auto", default="auto"
         "auto" searches for the lowest minimum, among the classical start and annealed ones. 1 is
         one descent, and k adds k - 1 annealed starts, or with ``init="random"`` takes k random
-        ones. "auto" is 1 with that, with a given start, with SMACOF, or if `max_iter` is under 30.
-        With over 7 components, where local minima are rare, it anneals no starts.
+        ones. "auto" is 1 with that, with a given start, with SMACOF, if `max_iter` is under 30,
+        or with over 7 components, where local minima are rare.
     init : {"classical_mds", "random"}, default="classical_mds"
         The start.
     max_iter : int, default=300

@@ -38,8 +38,9 @@ def search(objective: Objective, starts: Iterable[Array] | None, options: Stress
         return from_given_starts(objective, starts, options)
     dissimilarities = objective.dissimilarities
     is_too_wide = dissimilarities.extent > FAR * dissimilarities.typical  # to anneal in float32
-    is_cut_short = options.n_init == "auto" and options.max_iter < _LEAST_ITERATIONS
-    if options.n_init == 1 or options.solver == "smacof" or is_too_wide or is_cut_short:
+    may_gain = options.max_iter >= _LEAST_ITERATIONS and options.k <= tuning.SEARCHED_AXES
+    is_single = options.n_init == 1 or (options.n_init == "auto" and not may_gain)
+    if is_single or options.solver == "smacof" or is_too_wide:
         return from_classical_starts(objective, options)
     if options.n_init != "auto":
         return _best_of(objective, options.n_init, options)
@@ -68,7 +69,7 @@ def _race(objective: Objective, options: StressOptions) -> Descent:
     is_costly = n > tuning.FINISHED_POINTS and objective.transformation.keeps_units
     first = from_classical_starts(objective, rough if is_costly else options)
     best = first
-    if options.k <= tuning.SEARCHED_AXES and first.fit.stress > options.eps * first.fit.norm:
+    if first.fit.stress > options.eps * first.fit.norm:
         rng = generator(options.random_state)
         sample = _sample_for(objective, first, rng)
         finalists = _finalists(objective, sample, first, options.k, rng)
