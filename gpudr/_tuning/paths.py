@@ -21,17 +21,18 @@ FORECAST_ROUNDS = 3  # over which the growth of the degree is measured
 WORK_POWER = 1.75  # of the mean degree, as which the work of removing a vertex grows
 
 # Its rounds.
-CANDIDATE_SHARE = 0.4  # of the vertices, the least important, that a round may remove
+CANDIDATE_SHARE = 1 / 3  # of the vertices, the least important, that a round may remove
 GREATEST_DEGREE = 1.5  # of those, over the mean
-SAMPLED_NEIGHBORS = 64  # of a vertex, from which the paths through it are counted
-PRIOR_PATHS = 0.3  # times the mean degree: added to each count, since a low one is mostly chance
-ROW_SLACK = 1.5  # room for a row to grow in place
+SAMPLED_DEGREE = 48  # mean, above which paths are counted from a share of the vertices
+SAMPLING_POWER = 0.6  # of the degree, as which that share falls
+PRIOR_PATHS = 1  # times the mean degree: added to each count, since a low one is mostly chance
+ROW_SLACK = 1.25  # room for a row to grow in place
 LEAST_STEPS = 2  # in which a round raises the importance up to which vertices go
 STEP_EDGES = 300_000_000  # read between two chances for Ctrl-C
 THREAD_EDGES = 200_000  # that repay the waking of one more thread
 BLOCKS_PER_THREAD = 4
 LEAST_CELL = 1000  # vertices in a run that one thread contracts
-CELL_SPANS = 2.5  # its length over that of a mean neighborhood; above 2, so that some vertex fits
+CELL_SPANS = 2.1  # its length over that of a mean neighborhood; above 2, so that some vertex fits
 SAMPLED_SPANS = 64
 
 # Most paths pass through hubs, so their panels are found first: the classes of degree end here.

@@ -49,6 +49,7 @@ def contract(graph: Graph, budget: float = math.inf) -> Hierarchy | None:
             if latest.n_edges > 2 * graph.nnz and not fits(remaining.nbytes, HOST):
                 return None
             report(work / (forecast or 1))
+    del remaining  # the largest arrays
     return _numbered(rounds)
 
 
@@ -82,7 +83,7 @@ def _numbered(rounds: list[Round]) -> Hierarchy:
     first_use = _depth_first_positions(indptr, indices)
     level = np.zeros(n, np.int64)
     _propagate_upward(indptr, indices, first_use, level)
-    order = np.lexsort((-level, first_use))
+    order = np.argsort(first_use * (level.max() + 1) - level)
     position = np.empty(n, np.int32)
     position[order] = np.arange(n)
     upward = sp.csr_array((weights, position[indices], indptr), shape=(n, n))[order]

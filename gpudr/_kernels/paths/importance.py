@@ -22,7 +22,7 @@ def importance(graph: RemainingGraph) -> tuple[np.ndarray, int]:
     """About how many pairs have their best path of two edges through each vertex, and the work."""
     n = len(graph.vertices)
     degree = graph.degree.mean()
-    share = tuning.SAMPLED_NEIGHBORS / max(degree, tuning.SAMPLED_NEIGHBORS)
+    share = max(degree / tuning.SAMPLED_DEGREE, 1) ** -tuning.SAMPLING_POWER
     sources = np.flatnonzero((np.arange(n) * share) % 1 < share)
     work = []
 

@@ -11,6 +11,8 @@ from gpudr._runtime.blocks import map_blocks, slices, threads_at
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._tuning import paths as tuning
 
+EdgeArrays = tuple[np.ndarray, np.ndarray]  # indices and weights
+
 
 @dataclass(frozen=True)
 class RemainingGraph:
@@ -26,17 +28,18 @@ class RemainingGraph:
     weights: np.ndarray
     degree: np.ndarray
     is_removed: np.ndarray
+    spare: EdgeArrays  # for the next copy of the edges: fresh pages are slow
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
         """With no room yet."""
         n = graph.shape[0]
         start = graph.indptr.astype(np.uint64)
-        edges = graph.indices.astype(np.uint32), np.require(graph.data, requirements=["C", "W"])
+        edges = graph.indices.astype(np.uint32), graph.data.copy()
         degree = np.diff(start).view(np.int64)
-        return cls(
-            np.arange(n, dtype=np.uint32), start, start[1:], *edges, degree, np.zeros(n, bool)
-        )
+        vertices = np.arange(n, dtype=np.uint32)
+        spare = _new_edges(0, graph.dtype)
+        return cls(vertices, start, start[1:], *edges, degree, np.zeros(n, bool), spare)
 
     @property
     def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -44,35 +47,53 @@ class RemainingGraph:
 
     @property
     def nbytes(self) -> int:
-        return self.indices.nbytes + self.weights.nbytes
+        return sum(array.nbytes for array in (self.indices, self.weights, *self.spare))
 
     def compacted(self) -> Self:
-        """Without the removed vertices, so that it stays in cache, and with new room."""
+        """Without the removed vertices, so that it stays in cache, and with new room.
+
+        This graph must not be used again.
+        """
         kept = np.flatnonzero(~self.is_removed)
         number = np.cumsum(~self.is_removed, dtype=np.uint32) - np.uint32(1)
         degree = self.degree[kept]
         room = (tuning.ROW_SLACK * degree).astype(np.int64) + greatest_degree(degree)
-        start, indices, weights = self.copy_rows(kept, room, number, self.is_removed)
+        size = int(room.sum())
+        edges = self.spare if size <= len(self.spare[0]) else _new_edges(size, self.weights.dtype)
+        start = self._copy(kept, room, number, self.is_removed, edges)
         stop = start[:-1] + degree.view(np.uint64)
-        return type(self)(
-            self.vertices[kept], start, stop, indices, weights, degree, np.zeros(len(kept), bool)
-        )
+        is_removed = np.zeros(len(kept), bool)
+        spare = self.indices, self.weights
+        return type(self)(self.vertices[kept], start, stop, *edges, degree, is_removed, spare)
 
-    def copy_rows(
-        self, rows: np.ndarray, room: np.ndarray, number: np.ndarray, is_left_out: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Their starts, their neighbors by `number`, and their weights, with `room` for each."""
+    def edges_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """How many each has, their ends as numbered in the whole graph, and their weights."""
+        counts = (self.stop[rows] - self.start[rows]).view(np.int64)
+        edges = _new_edges(int(counts.sum()), self.weights.dtype)
+        self._copy(rows, counts, self.vertices, np.zeros_like(self.is_removed), edges)
+        return counts, *edges
+
+    def _copy(
+        self,
+        rows: np.ndarray,
+        room: np.ndarray,
+        number: np.ndarray,
+        is_left_out: np.ndarray,
+        out: EdgeArrays,
+    ) -> np.ndarray:
+        """With `room` for each, and with their neighbors by `number`. Returns their starts."""
         start = np.zeros(len(rows) + 1, np.uint64)
         np.cumsum(room.view(np.uint64), out=start[1:])
-        indices = np.empty(start[-1], np.uint32)
-        weights = np.empty(start[-1], self.weights.dtype)
 
         def copy(block: slice) -> None:
-            new = start[block], indices, weights
-            _copy_rows(*self.rows, rows[block], number, is_left_out, *new)
+            _copy_rows(*self.rows, rows[block], number, is_left_out, start[block], *out)
 
-        map_blocks(copy, blocks_for(len(rows), len(indices)), HOST, "hierarchy")
-        return start, indices, weights
+        map_blocks(copy, blocks_for(len(rows), int(start[-1])), HOST, "hierarchy")
+        return start
+
+
+def _new_edges(count: int, dtype: np.dtype) -> EdgeArrays:
+    return np.empty(count, np.uint32), np.empty(count, dtype)
 
 
 def greatest_degree(degree: np.ndarray) -> int:

@@ -5,6 +5,7 @@ added. Each edge is tested in full once, when the first of its ends is removed.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def remove_some(graph: RemainingGraph) -> Round:
     priority = per_edge * (graph.degree + 1)
     limits = np.sort(priority[priority < np.inf])[: 1 + int(tuning.CANDIDATE_SHARE * n)]
     passes = _cells(graph, np.flatnonzero(priority <= limits[-1]))
-    edges_per_cell = n_edges**2 / n / len(passes[0])
+    edges_per_cell = np.square(graph.degree).sum() / len(passes[0])
     n_steps = max(tuning.LEAST_STEPS, int(edges_per_cell / tuning.STEP_EDGES))
     in_turn = []
     for step in range(1, n_steps + 1):
@@ -56,25 +57,24 @@ def remove_some(graph: RemainingGraph) -> Round:
             in_turn += vertices
             work += edges_read
     removed = np.concatenate(in_turn)
-    counts = (graph.stop[removed] - graph.start[removed]).view(np.int64)
-    _, neighbors, weights = graph.copy_rows(removed, counts, graph.vertices, np.zeros(n, bool))
-    return Round(graph.vertices[removed], counts, neighbors, weights, n, n_edges, work)
+    return Round(graph.vertices[removed], *graph.edges_of(removed), n, n_edges, work)
 
 
 def _cells(graph: RemainingGraph, candidates: np.ndarray) -> list[list[slice]]:
     """Runs of vertices for threads to take, and then runs across the borders of those.
 
-    They are long enough to hold most candidates with all their neighbors, and depend on the graph
-    alone, as then does the hierarchy.
+    A candidate goes only if one run holds all its neighbors, so the vertices should be numbered
+    along the graph. The runs do not depend on the threads, and so neither does the hierarchy.
     """
     n = len(graph.vertices)
+    if n < 2 * tuning.LEAST_CELL:
+        return [[slice(0, n)]]
     sample = candidates[:: 1 + len(candidates) // tuning.SAMPLED_SPANS]
     least = max(tuning.CELL_SPANS * _mean_span(*graph.rows[:3], sample), tuning.LEAST_CELL)
-    if n < 2 * least:
-        return [[slice(0, n)]]
-    n_cells = 2 ** int(np.log2(n / least))  # which threads share evenly
+    n_cells = 2 ** int(np.log2(max(n / least, 2)))  # which threads share evenly
     marks = (np.arange(2 * n_cells + 1) * n // (2 * n_cells)).tolist()
-    return [list(map(slice, marks[shift::2], marks[shift + 2 :: 2])) for shift in (0, 1)]
+    borders = marks[::2], [0, *marks[3:-3:2], n]
+    return [list(starmap(slice, pairwise(each))) for each in borders]
 
 
 def _remove_up_to(
