@@ -233,7 +233,10 @@ class MDS(ProximityEstimator[StressModel]):
             raise ValueError("n_landmarks cannot be used with weights. Leave one of them out.")
         start = None if init is None else self._read_start(init, given)
         self._warn_of_one_start(start)
-        with self._job(given.data, given.work(tuning.STRESS_WORK, options.n_landmarks)) as device:
+        work = given.work(tuning.STRESS_WORK, options.n_landmarks)
+        if given.n < tuning.THREADED_STRESS_POINTS and given.pair_cost < tuning.STRESS_WORK:
+            work = min(work, tuning.THREADED_WORK)
+        with self._job(given.data, work) as device:
             model, solution = fit_stress(given, weights, start, options, device)
             if not solution.converged:
                 warn(

@@ -15,6 +15,7 @@ GPU_CACHED_BYTES = 1 << 30  # that a job may leave in CuPy's pool, where PyTorch
 
 # Work is counted in arithmetic operations.
 THREADED_WORK = 4e6  # below which starting a thread costs more than it saves
+THREADED_STRESS_POINTS = 600  # below which threads of MDS mostly wait for Python's lock
 ONE_BLAS_THREAD_WORK = 1e6  # from which BLAS is held to one thread
 
 # The work for each pair of points, in a whole call.
