@@ -1,6 +1,6 @@
 """Every feature through every interface, on data that nothing was tuned on, beside the best peer.
 
-Prints a row for each job and size as it goes, and with --table also that of results/sweep.md.
+Prints a row for each job and size as it goes, and with --table rewrites results/sweep.md.
 --once only makes each of our calls, which fills the kernel cache. To try them on the emulated GPU:
 
     tests/emulator/run python benchmarks/sweep.py --once --sizes 60 --backend cupy
@@ -17,7 +17,9 @@ import statistics
 import sys
 import time
 import traceback
+from contextlib import redirect_stdout
 from functools import cache, partial
+from pathlib import Path
 
 import matplotlib
 import networkx as nx
@@ -50,6 +52,22 @@ USUAL = {
 }
 LARGE = 5000  # from here on, jobs that need several n x n arrays are left out
 ROWS = 2000  # at most, in a result that has a column for each point
+
+RESULTS = Path(__file__).parent / "results" / "sweep.md"
+PREFACE = """# Every feature
+
+`python benchmarks/sweep.py --table`, on the [usual machine](../../docs/performance.md).
+{}.
+
+A cell is the time of the whole public call: the median of several, or one run if it takes over 0.4
+s. In brackets is the time of scikit-learn or SciPy, whichever is quicker, over ours. There is none
+where neither has the feature, where the peer takes many seconds, or where only the kind of input
+differs from a row above. Jobs that need several n × n arrays are left out at the largest size.
+
+The data is that of `sweep_data.py`. "Tall" has 20 n rows, and "wide" 200 rows of n features.
+`pairwise_distances` computes at most 2,000 rows, `shortest_path` 500, and "many rows" are at most
+1,000.
+"""
 
 
 def models(name, n, **options):
@@ -335,9 +353,10 @@ if __name__ == "__main__":
                 traceback.print_exc()
                 failed.append(f"{name}, n={n}")
     if args.table:
-        print()
-        traced = max((n for n in args.sizes if n < LARGE), default=0)
-        header("job", *(f"n={n:,}" for n in args.sizes), f"peak memory at {traced:,}")
-        for name, found in cells.items():
-            row(name, *(found.get(column, "") for column in [*args.sizes, "peak"]))
+        with RESULTS.open("w", encoding="utf-8") as file, redirect_stdout(file):
+            traced = max((n for n in args.sizes if n < LARGE), default=0)
+            print(PREFACE.format(versions()))
+            header("job", *(f"n={n:,}" for n in args.sizes), f"peak memory at {traced:,}")
+            for name, found in cells.items():
+                row(name, *(found.get(column, "") for column in [*args.sizes, "peak"]))
     sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)
