@@ -10,6 +10,7 @@ from kernel_checks import (
     neighbors,
     recorded_launches,
 )
+from scipy.sparse.csgraph import breadth_first_order
 from support import assert_close
 
 import gpudr
@@ -17,6 +18,8 @@ from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.pairwise.passes import Passes
 from gpudr._kernels.jit import forms
 from gpudr._kernels.paths import gpu
+from gpudr._kernels.paths.contraction import contract
+from gpudr._kernels.paths.sources import Sources
 from gpudr._tuning import gpu as tuning
 
 
@@ -109,6 +112,19 @@ def test_relaxation_visits_a_vertex_of_a_long_thin_graph_a_few_times(
     bytes_of_a_visit = forms.WARP * (4 * 8 + 2 * 8 + 4 + 8) + 4 * (4 + 8)
     visits = counts["bytes_read/_relax_gpu"] / bytes_of_a_visit
     assert n <= visits < 10 * n
+
+
+def test_the_sweep_up_climbs_from_few_of_the_vertices_above_its_source(device, counters):
+    """One block takes them in turn, while most of the device may wait."""
+    hierarchy = contract(neighbors(np.random.default_rng(0).random((3000, 3)), 10))
+    source = int(np.flatnonzero(hierarchy.level == 0)[-1])
+    above = breadth_first_order(hierarchy.upward, source, return_predecessors=False)
+    with counters.counting() as counts:
+        gpu.GpuPhast(hierarchy, device)(Sources.at(np.array([source]), hierarchy.upward.dtype), 1)
+    bytes_of_an_edge = forms.WARP * (8 + 4)  # each lane writes a distance and a mark
+    assert (
+        0 < counts["bytes_written/_phast_gpu"] / bytes_of_an_edge < hierarchy.upward[above].nnz / 2
+    )
 
 
 # Multiprocessors, the threads that each holds, and memory.

@@ -22,6 +22,7 @@ _THREADS = 128  # in a block whose warps work apart
 _MAX_THREADS = 1024
 _ALL_LANES = 0xFFFFFFFF
 _WORDS_BESIDE_TILE = 5  # for each vertex of a batch
+_CLIMBS = 2  # marks a reached vertex that is not stalled
 
 Real = np.float32  # in a kernel, stands for the dtype that it was specialized for
 
@@ -277,7 +278,8 @@ class GpuPhast:
             np.int32(len(self.wide_levels)),
             tile,
             reached,
-            device.empty(reached.shape, np.int32),
+            device.empty(reached.size, np.int32),
+            self.dtype.type(np.inf),
         )
         sweep = _sweep_level_gpu.specialized(Real=self.dtype.type)
         for start, vertices in reversed(self.wide_levels):
@@ -298,6 +300,7 @@ def _phast_gpu(
     tile: Array,
     reached: Array,
     queue: Array,
+    inf: Array,
 ) -> None:
     staged_weights = cuda.shared_memory(Real, _MAX_THREADS)
     found = cuda.shared_memory(Real, _MAX_THREADS)
@@ -310,50 +313,95 @@ def _phast_gpu(
     lane = batch * WARP + thread % WARP
     n_levels = np.int32(level_indptr.shape[0]) - 1
     n_rows = np.int32(tile.shape[0])
+    own = np.int64(batch) * np.int64(n_rows)  # where this batch's part of the queue begins
     if thread == 0:
         size[0] = 0
     cuda.syncthreads()
-    done = 0
+    done = own
     for level in range(n_levels):
         for position in range(level_indptr[level] + thread, level_indptr[level + 1], n_threads):
             v = by_level[position]
             if v < n_rows and reached[batch, v] == 1:
-                queue[batch, cuda.atomic_add(size, 0, 1)] = v
+                queue[own + cuda.atomic_add(size, 0, 1)] = v
         cuda.syncthreads()
-        queued = size[0]
+        queued = own + size[0]
         cuda.syncthreads()
-        # The reached vertices share neighbours, so the warps share the edges of one at a time.
-        for position in range(done, queued):
-            v = queue[batch, position]
-            for e in range(indptr[v] + warp, indptr[v + 1], np.int64(n_warps)):
-                u = indices[e]
-                tile[u, lane] = minimum(tile[v, lane] + weights[e], tile[u, lane])
-                reached[batch, u] = 1
-            cuda.syncthreads()
+        # Most are stalled: every lane gets to them as soon from above, so no path climbs on.
+        _pull_by_teams(
+            queue, done, queued, indptr, indices, weights, tile, reached, staged_weights, found, inf
+        )
+        # The others share neighbours, so the warps share the edges of one at a time.
+        for place in range(done, queued):
+            v = queue[place]
+            if reached[batch, v] == _CLIMBS:
+                for e in range(indptr[v] + warp, indptr[v + 1], np.int64(n_warps)):
+                    u = indices[e]
+                    tile[u, lane] = minimum(tile[v, lane] + weights[e], tile[u, lane])
+                    reached[batch, u] = 1
+                cuda.syncthreads()
         done = queued
-    # The top has few vertices to a level, with many edges each, so a team of warps takes one.
     for level in range(n_levels - 1, n_wide_levels - 1, -1):
-        end = level_indptr[level + 1]
-        n_teams = minimum(end - level_indptr[level], n_warps)
-        team_size = n_warps // n_teams
-        team = warp // team_size
-        for first in range(level_indptr[level], end, n_teams):
-            v = by_level[first + team] if team < minimum(n_teams, end - first) else n_rows
-            if v < n_rows:
-                share = (indptr[v + 1] - indptr[v] + team_size - 1) // team_size
-                start = indptr[v] + warp % team_size * share
-                stop = minimum(start + share, indptr[v + 1])
-                old = tile[v, lane]
-                found[thread] = _pulled(
-                    old, tile, lane, start, stop, indices, weights, staged_weights
-                )
-            cuda.syncthreads()
-            if v < n_rows and warp % team_size == 0:
-                best = found[thread]
-                for mate in range(1, team_size):
-                    best = minimum(best, found[thread + mate * WARP])
+        begin = np.int64(level_indptr[level])
+        end = np.int64(level_indptr[level + 1])
+        _pull_by_teams(
+            by_level,
+            begin,
+            end,
+            indptr,
+            indices,
+            weights,
+            tile,
+            reached,
+            staged_weights,
+            found,
+            inf,
+        )
+
+
+@shared
+def _pull_by_teams(
+    vertices: Array,
+    begin: Array,
+    end: Array,
+    indptr: Array,
+    indices: Array,
+    weights: Array,
+    tile: Array,
+    reached: Array,
+    staged_weights: Array,
+    found: Array,
+    inf: Array,
+) -> None:
+    """Relax ``vertices[begin:end]`` from above, and mark those that some lane had reached sooner.
+
+    A level has few of them, with many edges each, so a team of the block's warps takes one.
+    """
+    batch = np.int32(cuda.blockIdx.x)
+    thread = np.int32(cuda.threadIdx.x)
+    warp = thread // WARP
+    n_warps = np.int32(cuda.blockDim.x) // WARP
+    lane = batch * WARP + thread % WARP
+    n_rows = np.int32(tile.shape[0])
+    n_teams = minimum(np.int32(end - begin), n_warps) if begin < end else n_warps
+    team_size = n_warps // n_teams
+    team = warp // team_size
+    for first in range(begin, end, np.int64(n_teams)):
+        v = vertices[first + team] if team < n_teams and first + team < end else n_rows
+        if v < n_rows:
+            share = (indptr[v + 1] - indptr[v] + team_size - 1) // team_size
+            start = indptr[v] + warp % team_size * share
+            stop = minimum(start + share, indptr[v + 1])
+            found[thread] = _pulled(inf, tile, lane, start, stop, indices, weights, staged_weights)
+        cuda.syncthreads()
+        if v < n_rows and warp % team_size == 0:
+            best = found[thread]
+            for mate in range(1, team_size):
+                best = minimum(best, found[thread + mate * WARP])
+            if tile[v, lane] < best:
+                cuda.atomic_exch(reached, (batch, v), _CLIMBS)
+            else:
                 tile[v, lane] = best
-            cuda.syncthreads()
+        cuda.syncthreads()
 
 
 @gpu_kernel
