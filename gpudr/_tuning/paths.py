@@ -11,7 +11,7 @@ REACH_SAMPLES = 5
 
 # Contraction's work is counted in edges read. It may take so many for each source and edge:
 BUDGET_AGAINST_RELAXATION = 0.08
-BUDGET_AGAINST_UNSTORED = 0.15  # relaxation in every pass; images would take 0.2 and more
+BUDGET_AGAINST_UNSTORED = 0.15  # relaxation in every pass; images are forecast at 0.2 and more
 BUDGET_AGAINST_DIJKSTRA = 0.8
 LEAST_HIERARCHY_WORK = 0.55  # for an edge of a flat sheet, over the mean degree and n^(1/3)
 TRIAL_SHARE = 0.03  # of the budget, that is spent before a forecast can end it
