@@ -129,6 +129,13 @@ def test_a_hierarchy_keeps_every_distance(monkeypatch, shape, lengths, dtype):
     np.testing.assert_allclose(found, expected, rtol=20 * np.finfo(dtype).eps)
 
 
+def test_no_round_begins_that_a_hub_would_take_beyond_the_budget(monkeypatch):
+    graph = (star(2000) + star(2000).T).tocsr()
+    assert contract(graph, 10 * 2000**2).upward.nnz == 1999
+    monkeypatch.delattr("gpudr._kernels.paths.contraction.remove_some")
+    assert contract(graph, 2000**2 / 2) is None
+
+
 def test_a_hierarchy_is_sparse_and_low():
     sheet = neighbors(make_s_curve(3000, random_state=0)[0])
     assert contract(sheet).upward.nnz < sheet.nnz

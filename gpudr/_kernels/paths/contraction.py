@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from gpudr._kernels.csr import Graph
 from gpudr._kernels.jit.forms import cpu_kernel
-from gpudr._kernels.paths.remaining import RemainingGraph
+from gpudr._kernels.paths.remaining import RemainingGraph, greatest_degree
 from gpudr._kernels.paths.shortcuts import Round, remove_some
 from gpudr._runtime.devices.device import HOST, Array
 from gpudr._runtime.job import progress
@@ -39,6 +39,10 @@ def contract(graph: Graph, budget: float = math.inf) -> Hierarchy | None:
     with progress("hierarchy") as report:
         while not remaining.is_removed.all():
             remaining = remaining.compacted()
+            # A hub's row is read for each of its neighbors, so one round may exceed the budget.
+            hubs = remaining.degree[remaining.degree > greatest_degree(remaining.degree)]
+            if work + hubs @ hubs > max(budget, trial):
+                return None
             rounds.append(remove_some(remaining))
             latest = rounds[-1]
             work += latest.work
