@@ -48,7 +48,7 @@ def suggest_lattice(sample: np.ndarray, most_steps: int) -> Lattice | None:
     values = np.unique(sample).astype(np.float64)
     span = values[-1] - values[0]
     least_gap = np.diff(values).min(initial=math.inf)
-    if not 0 < span <= most_steps * least_gap:
+    if not 0 < span <= most_steps * least_gap < math.inf:
         return None
     n_steps = round(span / least_gap)
     return Lattice(float(values[0]), float(span / n_steps)).moved(math.ceil(n_steps / 2))

@@ -194,6 +194,13 @@ def test_integers_over_a_divisor_lose_no_digit(divisor, offset, intruder):
     assert_close(model.mean_, [math.fsum(column) / len(X) for column in X.T], 1e-14)
 
 
+def test_infinity_among_zeros_is_named():
+    X = np.zeros((tuning.INTEGER_ROWS, tuning.INTEGER_COLUMNS))
+    X[0, 3] = np.inf
+    with pytest.raises(ValueError, match=r"infinity.*row 0, column 3"):
+        PCA(2, backend="numpy").fit(X)
+
+
 @pytest.mark.parametrize("n", [8, 9, 24, 30])
 def test_a_long_sum_is_cut_into_runs(xp, n, monkeypatch):
     monkeypatch.setattr("gpudr._kernels.scatter.longest_sum", lambda *_: 8)
