@@ -254,7 +254,10 @@ class KernelPCA(EmbeddingEstimator[KernelModel]):
         if model.points:
             data = read_points(X)
         else:
-            data = with_both_triangles(read_new_rows(X, self._point_labels()), is_kernel=True)
+            data = read_new_rows(X, self._point_labels())
+            # New points' zeros may fill a triangle too, if the kernel vanishes at a distance.
+            whole = with_both_triangles(data, is_kernel=True)
+            data = whole if whole is not data and model.is_fitted_table(whole) else data
         data.check_finite()
         self._check_columns(data)
         with self._kernel_job(model.kernel, data, self.embedding_.shape[0]) as device:

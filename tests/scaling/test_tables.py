@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.spatial.distance import squareform
+from sklearn.decomposition import KernelPCA
 from support import assert_close, cloud, table
 
 import gpudr
@@ -182,3 +183,16 @@ def test_one_triangle_stands_for_the_table_in_transform_too(xp, method, is_lower
     with gpudr.config_context(memory_limit="30kB"):  # several blocks
         assert_close(xp.back(model.fit_transform(half)), expected)
         assert_close(xp.back(model.transform(half)), expected)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-100, 1e100])
+def test_new_rows_of_a_kernel_may_be_triangular_by_chance(xp, unit):
+    times = np.arange(12.0)
+    fitted, new = (
+        unit * np.maximum(1.5 - abs(times[:, None] + lag - times), 0) for lag in (0, 0.6)
+    )
+    assert not np.tril(new, -1).any()
+    model = gpudr.KernelPCA(2, kernel="precomputed").fit(xp(fitted))
+    peer = KernelPCA(2, kernel="precomputed").fit(fitted)
+    for given, whole in ((new, new), (np.tril(fitted), fitted)):
+        assert_close(abs(xp.back(model.transform(xp(given)))), abs(peer.transform(whole)))

@@ -17,7 +17,7 @@ from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.pca.projection import Origin, project
 from gpudr._algorithms.pca.solvers import pca_work
 from gpudr._algorithms.units import max_abs, unit_for
-from gpudr._runtime.devices.device import Array, Device, device_of, to_host
+from gpudr._runtime.devices.device import HOST, Array, Device, device_of, to_host
 from gpudr._runtime.inputs.input import Input
 from gpudr._runtime.warn import warn
 from gpudr._tuning import runtime as tuning
@@ -29,6 +29,7 @@ _NULL = {"float64": 1e-12, "float32": 2e-7}
 _CLEARLY_NEGATIVE = {"float64": 1e-5, "float32": 5e-3}
 
 _MOSTLY_ROUNDING = 1e-3  # the largest eigenvalue's error, from which a fit warns
+_SAME_AXIS = 1e-2  # of its extent, within which an axis has come back
 _FLOAT32_RANGE = 1e12  # either way from 1, of gamma and of the kernel's values
 
 
@@ -67,6 +68,17 @@ class KernelModel:
             matrix = KernelMatrix(self.kernel, self.points, projection.dtype, device)
             Y = matrix.new_rows_times(data.values, weights)
         return Y + device.asarray(projection.offset)
+
+    def is_fitted_table(self, data: Input) -> bool:
+        """Whether it gives the first axis back. That is u√λ, and its weights are u / √λ."""
+        assert isinstance(self.projection, Projection)
+        weights = self.projection.weights[:, :1]
+        if data.shape != (len(weights), len(weights)):
+            return False
+        with data.device.current():
+            axis = to_host(self.transform(data, data.device))[:, :1]
+        errors = np.abs(axis * np.sum(weights * weights) - weights)
+        return bool(np.all(errors <= _SAME_AXIS * max_abs(weights, HOST)))
 
 
 @dataclass(frozen=True)
