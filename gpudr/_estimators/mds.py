@@ -313,7 +313,7 @@ class MDS(ProximityEstimator[StressModel]):
         if graph is None:
             return super()._read_new_rows(X, absent)
         labels = self._point_labels()
-        data = read_new_rows(X, labels, "directed graph")
+        data = read_new_rows(X, labels, "directed graph", graph)
         self._check_columns(data)
         return edges_into(graph, labels, data, X)
 

@@ -14,7 +14,7 @@ from gpudr._algorithms.pairwise.input import DistanceInput, is_precomputed
 from gpudr._algorithms.pairwise.metrics import MetricName
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.stress.out_of_sample import StressModel
-from gpudr._algorithms.tables.labelled import read_new_rows
+from gpudr._algorithms.tables.labelled import TableKind, read_new_rows
 from gpudr._algorithms.tables.precomputed import (
     check_new_rows,
     read_precomputed,
@@ -77,8 +77,10 @@ class ProximityEstimator(EmbeddingEstimator[M]):
             data = read_points(X)
             check_points(data, self._model.points.metric)
         else:
-            is_graph = absent == "inf"
-            data = read_new_rows(X, self._point_labels(), "graph" if is_graph else "distances")
+            graph = self._model.graph if isinstance(self._model, IsomapModel) else None
+            is_graph = graph is not None
+            kind: TableKind = "graph" if is_graph else "distances"
+            data = read_new_rows(X, self._point_labels(), kind, graph)
             data = with_both_triangles(data, is_kernel=False)
             data = check_new_rows(data, absent=absent, sparse=is_graph)
             if absent and data.shape[1] != self.n_features_in_:

@@ -51,6 +51,13 @@ def row_of(X: CsrArray) -> np.ndarray:
     return np.arange(X.shape[0]).repeat(X.indptr[1:] - X.indptr[:-1])
 
 
+def holds_every_edge(edges: CsrArray, graph: Graph) -> bool:
+    """Whether each edge of a symmetric graph is among these, one way or the other, and as long."""
+    edges = edges.astype(graph.dtype)
+    tails, heads = row_of(graph), graph.indices
+    return bool(((edges[tails, heads] == graph.data) | (edges[heads, tails] == graph.data)).all())
+
+
 def unsigned(X: CsrArray) -> list[np.ndarray]:
     """Its index arrays for a kernel. Unsigned, they spare Numba's test for negative ones."""
     return [readonly(a).view(f"u{a.itemsize}") for a in (X.indptr, X.indices)]

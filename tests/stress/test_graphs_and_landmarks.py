@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist, pdist, squareform
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.neighbors import kneighbors_graph
 from support import assert_close, cloud, table
@@ -78,6 +79,30 @@ def test_a_new_vertex_may_share_only_a_number_with_a_fitted_one():
     model = MDS(**LAYOUT).fit(nx.path_graph([1, 2, 3, 4]))
     beyond = model.transform(pd.DataFrame([[0, 0, 0, 1.5]], [1], [1, 2, 3, 4]))
     assert_close(cdist(beyond, model.embedding_), [[4.5, 3.5, 2.5, 1.5]])
+
+
+GRAPH_MODELS = [
+    MDS(1, **LAYOUT),
+    gpudr.Isomap(n_neighbors=None, n_components=1, metric="precomputed"),
+]
+
+
+@pytest.mark.parametrize("model", GRAPH_MODELS)
+def test_only_the_fitted_list_of_edges_has_a_row_for_both_ends(model):
+    edges = pd.DataFrame([(0, 1, 1.0), (2, 1, 2.0), (2, 3, 0.5), (4, 3, 1.0)])
+    model = clone(model)
+    Y = model.fit_transform(edges)
+    assert_close(table(Y), table(np.array([[0], [1], [3], [3.5], [4.5]])))
+    assert_close(model.transform(edges), Y)
+    numbered_afresh = model.transform(pd.DataFrame([(0, 4, 2.0), (1, 4, 3.0)]))
+    assert_close(cdist(numbered_afresh, Y[:1]), [[6.5], [7.5]])
+
+
+def test_isomap_takes_its_fitted_list_of_pairs():
+    i, j = np.triu_indices(30, 1)
+    pairs = pd.DataFrame({"i": i, "j": j, "distance": table(cloud(30))[i, j]})
+    model = gpudr.Isomap(n_neighbors=6, metric="precomputed").fit(pairs)
+    assert_close(model.transform(pairs), model.embedding_)
 
 
 def test_a_vertex_is_known_by_its_name():

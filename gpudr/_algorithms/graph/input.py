@@ -7,13 +7,13 @@ import numpy as np
 from gpudr._algorithms.graph.adjacency import as_matrix, read_edges, undirected
 from gpudr._algorithms.graph.connect import DisconnectedError, components_of, require_finite_paths
 from gpudr._algorithms.graph.geodesics import Geodesics
-from gpudr._algorithms.neighbors.edges import Edges, concat_edges, to_edges
+from gpudr._algorithms.neighbors.edges import Edges, concat_edges
 from gpudr._algorithms.pairwise.input import DistanceInput, read_distance_input
 from gpudr._algorithms.pairwise.metrics import MetricName, MetricParams
 from gpudr._algorithms.pairwise.points import FittedPoints
 from gpudr._algorithms.pairwise.source import DistanceSource
 from gpudr._algorithms.tables.labelled import read_table
-from gpudr._kernels.csr import CsrArray, Graph
+from gpudr._kernels.csr import CsrArray, Graph, holds_every_edge
 from gpudr._runtime.devices.device import Device
 from gpudr._runtime.inputs.input import Data, Input
 from gpudr._runtime.inputs.names import Labels, as_text
@@ -95,10 +95,8 @@ def _own_vertices(
 ) -> np.ndarray:
     """The vertex that each row is, or -1. Edges alone cannot tell: two leaves may have the same."""
     m, n = data.shape
-    if m == n:
-        tails, heads, lengths = to_edges(graph)
-        if (_lengths_in(undirected(edges, n, graph.dtype), tails, heads) == lengths).all():
-            return np.arange(n)
+    if m == n and holds_every_edge(as_matrix(edges, (n, n), graph.dtype), graph):
+        return np.arange(n)
     if data.names is None:
         return np.full(m, -1)
     number = {
@@ -106,9 +104,8 @@ def _own_vertices(
     }
     own = np.array([number.get(name, -1) for name in as_text(data.names)])
     # New points may be numbered afresh, so a row must also have one of its namesake's edges.
-    is_shared = _lengths_in(graph, own[edges.tails], edges.heads) == edges.lengths.astype(
-        graph.dtype
-    )
+    namesakes = _lengths_in(graph, own[edges.tails], edges.heads)
+    is_shared = namesakes == edges.lengths.astype(graph.dtype)
     own[np.setdiff1d(edges.tails, edges.tails[is_shared])] = -1
     return own
 

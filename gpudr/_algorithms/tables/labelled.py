@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from gpudr._algorithms.tables.pair_lists import PairList, as_pair_list, numbered, without_repeats
+from gpudr._kernels.csr import Graph, holds_every_edge
 from gpudr._runtime.devices.device import HOST
 from gpudr._runtime.inputs.frames import collected, is_frame
 from gpudr._runtime.inputs.input import Data, Input
@@ -46,28 +47,20 @@ def read_table(X: Data, name: str = "X", kind: TableKind = "distances") -> Input
     return _by_labels(data, kind)
 
 
-def read_new_rows(X: Data, labels: list[Labels | None], kind: TableKind = "distances") -> Input:
+def read_new_rows(
+    X: Data, labels: list[Labels | None], kind: TableKind = "distances", graph: Graph | None = None
+) -> Input:
     """Distances from new points, with their columns in the fitted order.
 
     `labels` are those of the fitted table's columns and of its rows, if spelled otherwise.
+    A list has a row for each first name or, if it is that of the fitted `graph`, for each name.
     """
     X = collected(X)
     known = [each for each in labels if each is not None]
     # Three columns of numbers are the distances to three fitted points, if there are three.
     is_wide = bool(known) and getattr(X, "shape", ())[1:] == (len(known[0]),)
     if known and (pairs := as_pair_list(X, "X", not is_wide, "graph" in kind)):
-        fitted = known[-1]
-        first, second = (pairs.names[end].tolist() for end in (pairs.first, pairs.second))
-        names, (i,) = numbered(first)
-        if kind == "directed graph" and set(as_text(names)) <= set(as_text(fitted)):
-            names, (i, _) = numbered(first, second)  # no new vertex: both ends are rows
-        columns, (j,) = numbered(second)
-        j = _numbers_among(fitted, columns)[j]
-        distances = pairs.distances
-        if kind != "directed graph":  # where the shortest counts
-            i, j, distances = without_repeats(i, j, distances, names, as_array(fitted), "X")
-        values = _assembled(i, j, distances, (len(names), len(fitted)), kind)
-        return Input(values, "X", columns=fitted, index=names)
+        return _rows_from_pairs(pairs, known[-1], kind, graph)
     data = check_rows(_read_wide(X, "X", kind))
     if not known or data.columns is None:
         return data
@@ -79,6 +72,31 @@ def read_new_rows(X: Data, labels: list[Labels | None], kind: TableKind = "dista
     order = positions_in(data.columns, fitted, "The header of X")
     values = data.values if order is None else data.device.take(data.values, order, axis=1)
     return replace(data, values=values, columns=fitted, frame=None)
+
+
+def _rows_from_pairs(
+    pairs: PairList, fitted: Labels, kind: TableKind, graph: Graph | None
+) -> Input:
+    first, second, distances = pairs.first, pairs.second, pairs.distances
+    if graph is not None and _is_list_of(graph, fitted, pairs):
+        first, second = np.c_[first, second].ravel(), np.c_[second, first].ravel()
+        distances = distances.repeat(2)
+    names, (i,) = numbered(pairs.names[first].tolist())
+    columns, (j,) = numbered(pairs.names[second].tolist())
+    j = _numbers_among(fitted, columns)[j]
+    if kind != "directed graph":  # where the shortest counts
+        i, j, distances = without_repeats(i, j, distances, names, as_array(fitted), "X")
+    values = _assembled(i, j, distances, (len(names), len(fitted)), kind)
+    return Input(values, "X", columns=fitted, index=names)
+
+
+def _is_list_of(graph: Graph, fitted: Labels, pairs: PairList) -> bool:
+    """Names alone cannot tell, since new points may be numbered afresh."""
+    if set(as_text(pairs.names)) != set(as_text(fitted)):
+        return False
+    vertices = _numbers_among(fitted, pairs.names)
+    ends = vertices[pairs.first], vertices[pairs.second]
+    return holds_every_edge(from_edges(*ends, pairs.distances, graph.shape), graph)
 
 
 def _numbers_among(fitted: Labels, names: Labels) -> np.ndarray:
