@@ -39,7 +39,8 @@ def add_coordinate(kind: int, total: Array, a: Array, b: Array, p: float) -> Arr
     if kind == ABSOLUTE:
         return total + fabs(a - b)
     if kind == LARGEST:
-        return maximum(total, fabs(a - b))
+        # Without the outer `fabs`, LLVM makes a masked store, which is slow on AMD's processors.
+        return fabs(maximum(total, fabs(a - b)))
     if kind == UNEQUAL:
         return total + differs(a, b)
     if kind == SUMS:
