@@ -17,6 +17,7 @@ from gpudr._algorithms.classical.double_centering import Squares
 from gpudr._kernels import panel_product
 from gpudr._kernels.distances import dense, symmetry
 from gpudr._kernels.jit import forms
+from gpudr._kernels.jit.primitives import WARP
 from gpudr._kernels.neighbors import top_k
 from gpudr._kernels.paths import gpu
 from gpudr._kernels.paths import select as routes
@@ -60,7 +61,7 @@ def recorded_launches():
     launch = forms.GpuKernel.launch
 
     def record(kernel, blocks, threads, arguments):
-        assert threads % forms.WARP == 0
+        assert threads % WARP == 0
         launches.add(Launch(kernel, threads, tuple(map(Argument.of, arguments))))
         launch(kernel, blocks, threads, arguments)
 

@@ -16,7 +16,7 @@ from support import assert_close
 import gpudr
 from gpudr._algorithms.graph.geodesics import Geodesics
 from gpudr._algorithms.pairwise.passes import Passes
-from gpudr._kernels.jit import forms
+from gpudr._kernels.jit.primitives import WARP
 from gpudr._kernels.paths import gpu
 from gpudr._kernels.paths.contraction import contract
 from gpudr._kernels.paths.sources import Sources
@@ -82,7 +82,7 @@ def test_paths_from_new_points_start_at_several_vertices(device, hierarchy):
 @pytest.mark.parametrize("hierarchy", [False, True])
 @pytest.mark.parametrize(("seed", "warps"), [(1, 16), (2, 16), (3, 3)])
 def test_paths_from_every_vertex(device, monkeypatch, hierarchy, seed, warps):
-    monkeypatch.setattr(tuning, "PHAST_THREADS", warps * forms.WARP)
+    monkeypatch.setattr(tuning, "PHAST_THREADS", warps * WARP)
     monkeypatch.setattr(tuning, "WIDE_LEVEL", seed)
     graph = neighbors(np.random.default_rng(seed).random((24, 2)), 4)
     check_paths(device, graph, "float64", hierarchy, np.arange(24)[:, None])
@@ -109,7 +109,7 @@ def test_relaxation_visits_a_vertex_of_a_long_thin_graph_a_few_times(
         check_paths(device, graph, "float64", False, np.array([[0], [1]]))
     # On a visit, each thread reads at least the distances of four neighbours, the bounds of their
     # list, and the vertex's number and distance. The edges are read once for the warp.
-    bytes_of_a_visit = forms.WARP * (4 * 8 + 2 * 8 + 4 + 8) + 4 * (4 + 8)
+    bytes_of_a_visit = WARP * (4 * 8 + 2 * 8 + 4 + 8) + 4 * (4 + 8)
     visits = counts["bytes_read/_relax_gpu"] / bytes_of_a_visit
     assert n <= visits < 10 * n
 
@@ -121,7 +121,7 @@ def test_the_sweep_up_climbs_from_few_of_the_vertices_above_its_source(device, c
     above = breadth_first_order(hierarchy.upward, source, return_predecessors=False)
     with counters.counting() as counts:
         gpu.GpuPhast(hierarchy, device)(Sources.at(np.array([source]), hierarchy.upward.dtype), 1)
-    bytes_of_an_edge = forms.WARP * (8 + 4)  # each lane writes a distance and a mark
+    bytes_of_an_edge = WARP * (8 + 4)  # each lane writes a distance and a mark
     assert (
         0 < counts["bytes_written/_phast_gpu"] / bytes_of_an_edge < hierarchy.upward[above].nnz / 2
     )
@@ -138,8 +138,8 @@ def test_planned_launches_fill_the_device(card, itemsize, n):
     multiprocessors, threads_each, memory = CARDS[card]
     threads = multiprocessors * threads_each
     plan = gpu.plan_launches(n, itemsize, memory / 2, threads)
-    assert plan.n_batches * plan.warps_per_batch * forms.WARP >= threads
-    assert plan.n_batches * forms.WARP * n * itemsize < memory / 4
+    assert plan.n_batches * plan.warps_per_batch * WARP >= threads
+    assert plan.n_batches * WARP * n * itemsize < memory / 4
 
 
 @pytest.mark.parametrize("hierarchy", [False, True])

@@ -8,17 +8,8 @@ from numpy.typing import DTypeLike
 from scipy.spatial.distance import cdist
 
 from gpudr._kernels.array_ops import c_contiguous
-from gpudr._kernels.jit.forms import (
-    cpu_kernel,
-    cuda,
-    differs,
-    fabs,
-    gpu_kernel,
-    maximum,
-    readonly,
-    select_form,
-    shared,
-)
+from gpudr._kernels.jit.forms import cpu_kernel, gpu_kernel, readonly, select_form, shared
+from gpudr._kernels.jit.primitives import cuda, differs, fabs, maximum
 from gpudr._runtime.blocks import slices
 from gpudr._runtime.devices.device import Array, Device
 from gpudr._runtime.memory import block_length

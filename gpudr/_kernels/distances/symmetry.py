@@ -5,18 +5,8 @@ import math
 import numpy as np
 
 from gpudr._kernels.array_ops import lies_by_column
-from gpudr._kernels.jit.forms import (
-    WARP,
-    cpu_kernel,
-    cuda,
-    fabs,
-    gpu_kernel,
-    maximum,
-    minimum,
-    prefetch,
-    readonly,
-    select_form,
-)
+from gpudr._kernels.jit.forms import cpu_kernel, gpu_kernel, readonly, select_form
+from gpudr._kernels.jit.primitives import WARP, cuda, fabs, maximum, minimum, prefetch
 from gpudr._runtime.devices.device import Array, Device, to_host
 
 _TILE = 1024  # columns at a time, whose mirror image stays in the second-level cache

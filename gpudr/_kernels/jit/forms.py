@@ -11,20 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gpudr._kernels.jit.primitives import (  # noqa: F401
-    ROW_BYTES,
-    WARP,
-    any_less,
-    cuda,
-    differs,
-    fabs,
-    load,
-    maximum,
-    minimum,
-    prefetch,
-    sqrt,
-    store,
-)
+from gpudr._kernels.jit.primitives import differs, load, maximum, minimum
 from gpudr._runtime.compiler import numba_compiles
 from gpudr._runtime.devices.device import Device
 

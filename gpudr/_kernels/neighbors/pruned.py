@@ -14,14 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudr._kernels.distances import products
-from gpudr._kernels.jit.forms import cpu_kernel, fabs, minimum, readonly, shared
+from gpudr._kernels.jit.forms import cpu_kernel, readonly, shared
 from gpudr._kernels.jit.primitives import (
     INTEGERS,
     ROW_BYTES,
     add_product,
     any_less,
+    fabs,
     integer_product,
     load_half,
+    minimum,
     store,
 )
 from gpudr._kernels.neighbors.kdtree import spatial_order
@@ -73,8 +75,7 @@ def sketch(X: np.ndarray, axes: np.ndarray, absolute_error: float) -> Sketches:
     norms = X[:, products.NORMS].copy()
     squares = np.abs(norms) + 2 * absolute_error
     steps = np.sqrt(squares) / _LENGTH
-    words = (d + -d % INTEGERS) // 4  # of four integers each
-    integers = aligned_zeros((n, words), HOST).view(np.int16)
+    integers = aligned_zeros((n, d + -d % INTEGERS), HOST, np.int16)
     stages = np.zeros((n, count // STAGE_AXES, _STAGE), np.float32)
     # Bounds the rounding of a projection relative to its point, and then that of the products.
     margins = 5 * math.sqrt(count) * (d + 2) * 2.0**-24 * squares + 2 * absolute_error

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudr._kernels.csr import Graph
-from gpudr._kernels.jit.forms import WARP, cuda, gpu_kernel, minimum, shared
+from gpudr._kernels.jit.forms import gpu_kernel, shared
+from gpudr._kernels.jit.primitives import WARP, cuda, minimum
 from gpudr._kernels.paths.contraction import Hierarchy
 from gpudr._kernels.paths.sources import Sources
 from gpudr._runtime.devices.device import Array, Device, to_host
