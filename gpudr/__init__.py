@@ -10,7 +10,7 @@ from gpudr._functions import kneighbors_graph, pairwise_distances, shortest_path
 from gpudr._ordination import fit_variables, procrustes
 from gpudr._runtime.config import config_context, get_config, set_config
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "MDS",
