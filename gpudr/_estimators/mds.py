@@ -292,7 +292,8 @@ class MDS(ProximityEstimator[StressModel]):
     def transform(self, X: Data) -> Array:
         """Place each new point where its own stress against the fitted map is least.
 
-        A point at distance zero from a fitted one takes its place.
+        A point at distance zero from a fitted one takes its place, unless zero is a primary tie
+        of a non-metric fit.
 
         Parameters
         ----------

@@ -6,6 +6,7 @@ import sklearn.decomposition
 import sklearn.manifold
 from numpy.testing import assert_allclose
 from sklearn.datasets import make_blobs, make_s_curve
+from sklearn.metrics.pairwise import rbf_kernel
 
 import gpudr
 from gpudr._algorithms.eigen.block_krylov import grow_until_settled
@@ -73,3 +74,14 @@ def test_a_vector_that_only_rough_products_found_is_found_again():
     assert space.is_rough
     assert_allclose(pairs.values[:2], [10, 2], rtol=1e-12)
     assert_allclose(np.abs(pairs.vectors[:, :2]), np.eye(200, 2), atol=2e-7)
+
+
+@pytest.mark.parametrize("offset", [300, 3000, 10_000])
+@pytest.mark.parametrize("n", [600, 1500])
+def test_float32_sums_beside_a_large_offset(xp, n, offset):
+    X = make_blobs(n, 8, centers=6, cluster_std=3, random_state=0)[0]
+    K = (rbf_kernel(X, gamma=0.005) + offset).astype(np.float32)
+    expected = sklearn.decomposition.KernelPCA(3, kernel="precomputed", eigen_solver="dense")
+    expected = expected.fit_transform(K.astype(float))
+    Y = xp.back(gpudr.KernelPCA(3, kernel="precomputed").fit_transform(xp(K)))
+    assert_allclose(np.abs(Y), np.abs(expected), atol=3e-4 * np.abs(expected).max())

@@ -29,6 +29,7 @@ from gpudr._tuning import eigen as tuning
 _USE_LESS = "Use fewer components, fewer points or, if the method has them, n_landmarks"
 _FLOAT32_RESOLVES = 1e-3  # of the largest eigenvalue
 _FEW_DIGITS = 1e3  # times its noise, under which an eigenvalue is found again in float64
+_LONG_SUMS = 20  # times the rounding of the squares, which their sums in float32 may reach
 _START_BYTES = 32  # for each entry of the sampled columns, with room for their temporaries
 FEW_AXES = 8  # whose memory is linear in n, and is taken whatever the limit
 _GUESS_NOISE = 0.01  # the norm of the random vector that is added to a guess
@@ -119,6 +120,11 @@ class DoubleCentered:
     @property
     def device(self) -> Device:
         return self.source.device
+
+    @property
+    def scale(self) -> float:
+        """Rounding is relative to the squares themselves, which may be far larger than B."""
+        return math.sqrt(self.source.n) * (self.source.extent / self.squares.unit) ** 2 / 4
 
     def __call__(self, V: Array, rough: bool = False) -> Array:
         """BV. With `rough`, only to float32's precision."""
@@ -225,8 +231,7 @@ class DoubleCentered:
         source = self.source
         device = self.device
         n = source.n
-        # Rounding is relative to the squares themselves, which may be far larger than B.
-        scale = math.sqrt(n) * (source.extent / self.squares.unit) ** 2 / 4
+        scale = self.scale
         if prefers_dense(n, k, device):
             B, row_means = self.matrix()
             pairs = dense_eigenpairs(B, source.dtype, device, k)
@@ -265,7 +270,9 @@ class DoubleCentered:
         source = self.source
         if k < source.n or source.dtype == np.float64:  # the whole spectrum passes through zero
             solution = self.solve(k, rng, only_positive=only_positive, tolerance=tolerance)
-            if not needs_float64(source, solution.pairs.values[:k], solution.pairs.noise):
+            summed = _LONG_SUMS * eigenvalue_noise(self.scale, source.dtype)
+            noise = max(solution.pairs.noise, summed)
+            if not needs_float64(source, solution.pairs.values[:k], noise):
                 yield self, solution
                 return
         with self.passes.in_float64() as passes:
