@@ -145,6 +145,18 @@ def test_a_code_for_missing_keeps_wide_data_on_the_gram_matrix(xp, others, k, dt
     assert_exact(model, X, xp.back(model.fit_transform(xp(X))))
 
 
+@pytest.mark.parametrize("limit", [None, "1MB"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_far_row_has_its_weak_scores_in_float32(xp, seed, limit):
+    X = cloud(300, 200, seed).astype(np.float32)
+    X[7] = 99999
+    with gpudr.config_context(memory_limit=limit):
+        scores = xp.back(PCA(4).fit_transform(xp(X)))
+    U, singular, _ = np.linalg.svd(X - X.mean(axis=0, dtype=float), full_matrices=False)
+    assert scores.dtype == np.float32
+    assert_same_but_signs(scores / singular[:4], U[:, :4], 4e-4)
+
+
 def test_rows_can_follow_a_fit_with_a_code_for_missing():
     X = cloud(400, 12)
     X[::3, 5] = 99999

@@ -10,8 +10,11 @@ from gpudr._algorithms.pca.graded import smallest_positive, without_rounding
 from gpudr._algorithms.pca.result import PrincipalAxes
 from gpudr._algorithms.pca.summaries import Scale
 from gpudr._runtime.blocks import stack_blocks
-from gpudr._runtime.devices.device import Array, Device
+from gpudr._runtime.devices.device import Array, Device, to_host
 from gpudr._runtime.inputs.input import Input
+
+_FLOAT32_CANCELS = 300  # terms over their sum, from which it has under four digits
+_SAMPLED_ROWS = 64
 
 
 class Origin(NamedTuple):
@@ -56,6 +59,8 @@ def project(
         Z = ShiftedData(X, shift, 1.0, dtype, device, origin.scale)
         if origin.tail is None:
             scores = Z.affine(W, offset)
+            if dtype == np.float32 and _terms_cancel(scores, origin, W):
+                scores = ShiftedData(X, shift, 1.0, FLOAT64, device, origin.scale).affine(W, offset)
         else:
             scores = _graded_scores(Z, W, offset, origin.tail)
         if checked:
@@ -65,6 +70,13 @@ def project(
         if not (shows_bad_values and math.isfinite(device.xp.sum(scores))):
             data.check_finite()
         return device.asarray(scores, data.dtype)  # in float32, a huge row's score may be infinite
+
+
+def _terms_cancel(scores: Array, origin: Origin, W: np.ndarray) -> bool:
+    """Whether some axis's scores are far smaller than their terms, as beside a far row."""
+    terms = np.sqrt((origin.column_std / origin.scale) ** 2 @ W**2)
+    sizes = np.abs(to_host(scores[: min(_SAMPLED_ROWS, scores.shape[0]), :])).max(axis=0, initial=0)
+    return bool((terms > _FLOAT32_CANCELS * sizes).any())
 
 
 def _graded_scores(Z: ShiftedData, W: np.ndarray, offset: np.ndarray, tail: np.ndarray) -> Array:

@@ -169,9 +169,10 @@ def deflated_eigenpairs(
             before = largest_column
             largest_column = float(np.max(squares * share_outside(axes)))
             are_large_columns = largest_column < _WEAK_FLOAT32 * before
-            if are_large_columns:  # a power step takes out their tilt toward the ordinary ones
-                axes = decompose("qr", product(axes, dtype), device)[0]
             # The rounding of such columns goes with them. Any other weak axes need float64.
             if not (are_large_columns and largest_column > RESOLVED * before):
                 dtype = FLOAT64
+            if are_large_columns or len(values) < k:
+                # A power step takes out the strong axes' tilt toward the weak ones.
+                axes = decompose("qr", product(axes, dtype), device)[0]
     return values, axes
