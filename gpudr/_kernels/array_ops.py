@@ -41,7 +41,7 @@ def largest_eigenpairs(A: Array, count: int, device: Device) -> tuple[Array, Arr
     with threaded_blas() if is_large else nullcontext():
         if device.is_host and tuning.SUBSET_ROWS_PER_PAIR * count < n:
             # SciPy has a BLAS of its own, whose threads would wait for NumPy's to stop spinning.
-            with blas_threads(1) if n > tuning.SERIAL_EIGH_ROWS and not is_large else nullcontext():
+            with nullcontext() if is_large else blas_threads(1):
                 last = n - count, n - 1
                 values, vectors = scipy.linalg.eigh(A, subset_by_index=last, check_finite=False)
             # Bisection, which a subset uses, can return too few when eigenvalues are equal.

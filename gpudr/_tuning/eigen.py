@@ -9,7 +9,6 @@ FORCED_DENSE_POINTS_PER_AXIS = 8  # below which a Krylov space would be no small
 SUBSET_ROWS = 100
 SUBSET_ROWS_PER_PAIR = 7
 THREADED_EIGH_ROWS = 800
-SERIAL_EIGH_ROWS = 64  # up to which BLAS starts no threads anyway
 HOST_EIGH_ROWS = 512  # up to which a Krylov solver's small problems are solved on the host
 
 # A Krylov space is restarted at so many blocks, but not before it has so many vectors.
