@@ -16,6 +16,7 @@ from gpudr._kernels.jit.forms import cpu_kernel, shared
 from gpudr._kernels.jit.primitives import ROW_BYTES, any_less, load, minimum, prefetch, store
 from gpudr._kernels.paths.dijkstra import Dijkstra, csr_arrays
 from gpudr._kernels.paths.sources import Sources
+from gpudr._runtime.blocks import map_blocks
 from gpudr._runtime.devices.device import HOST, Array, Device
 from gpudr._runtime.job import progress
 from gpudr._runtime.memory import aligned_zeros
@@ -42,13 +43,14 @@ def compact_batches(graph: Graph, hubs_last: bool) -> np.ndarray:
     search = Dijkstra(graph)
     size = lane_count(graph.dtype)
     by_degree = np.argsort(np.diff(graph.indptr), kind="stable")
-    ends = [int(share * n) for share in tuning.DEGREE_QUANTILES if hubs_last]
-    skip = np.ones(n, np.bool_)
-    batches = []
-    count = 0
-    with progress("batches") as report:
-        for members in np.split(by_degree, ends):
-            skip[members] = False
+    ends = [int(share * n) // size * size for share in tuning.DEGREE_QUANTILES if hubs_last]
+
+    def in_batches(members: np.ndarray) -> list[np.ndarray]:
+        skip = np.ones(n, np.bool_)
+        skip[members] = False
+        batches = []
+        count = 0
+        with progress("batches") as report:
             for v in np.sort(members).tolist():
                 if not skip[v]:
                     room = size - count % size
@@ -56,8 +58,11 @@ def compact_batches(graph: Graph, hubs_last: bool) -> np.ndarray:
                     skip[batch] = True
                     batches.append(batch)
                     count += len(batch)
-                    report(count / n)
-    return np.concatenate(batches).astype(np.int64)
+                    report(count / len(members))
+        return batches
+
+    classes = map_blocks(in_batches, np.split(by_degree, ends), HOST, "batches")
+    return np.concatenate([batch for batches in classes for batch in batches]).astype(np.int64)
 
 
 class PortableRelaxation:
