@@ -229,9 +229,12 @@ class _FittedMap:
         index = xp.argmin(gaps, axis=1)
         is_same = to_host(xp.take_along_axis(gaps, index[:, None], axis=1))[:, 0] <= zero
         if is_same.any():
+            rows = np.flatnonzero(is_same)
+            at_zero = self.device.take(gaps, rows) <= zero
             for axis in xp.unstack(self.by_axis):
-                is_apart = xp.abs(axis - xp.take(axis, index)[:, None]) > _SAME_MINIMUM * self.size
-                is_same &= ~to_host(xp.any(is_apart & (gaps <= zero), axis=1))
+                place = xp.take(axis, self.device.take(index, rows))
+                is_apart = xp.abs(axis - place[:, None]) > _SAME_MINIMUM * self.size
+                is_same[rows] &= ~to_host(xp.any(is_apart & at_zero, axis=1))
         return _Nearest(index, is_same)
 
     def place(self, targets: _Targets, nearest: _Nearest, eps: float) -> Array:
