@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpudr._algorithms.kernel_pca.fit import KernelModel, fit_kernel_pca, kernel_work
-from gpudr._algorithms.kernel_pca.functions import Kernel, KernelName
+from gpudr._algorithms.kernel_pca.functions import CHI2_KERNELS, Kernel, KernelName
 from gpudr._algorithms.kernel_pca.inverse import learn_inverse, preimages, require_inverse
 from gpudr._algorithms.kernel_pca.precomputed import read_kernel_table
 from gpudr._algorithms.pairwise.input import is_precomputed
@@ -220,7 +220,7 @@ class KernelPCA(EmbeddingEstimator[KernelModel]):
             check_integer("iterated_power", self.iterated_power, 0)
         if self.fit_inverse_transform and is_precomputed(self.kernel):
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
-        if self.fit_inverse_transform and self.kernel in ("chi2", "additive_chi2"):
+        if self.fit_inverse_transform and self.kernel in CHI2_KERNELS:
             raise ValueError(
                 "Cannot fit_inverse_transform with a χ² kernel: it would be taken of the map, "
                 "which has negative values."

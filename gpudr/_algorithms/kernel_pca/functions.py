@@ -33,6 +33,7 @@ KernelName = Literal[
 
 _MULTIPLIED_DEGREES = range(1, 9)  # for which products are far quicker than a general power
 _NARROW = 1e-3  # of the polynomial's argument, under which its variation is kept apart from it
+CHI2_KERNELS = "chi2", "additive_chi2"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Kernel:
 
     @property
     def on_host(self) -> bool:
-        return callable(self.name) or self.name in ("chi2", "additive_chi2")
+        return callable(self.name) or self.name in CHI2_KERNELS
 
     @property
     def metric(self) -> Metric:
