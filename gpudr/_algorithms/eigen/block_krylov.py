@@ -76,6 +76,7 @@ def grow_until_settled(
     tolerance = max(tolerance, _FLOAT64_TOLERANCE if dtype == np.float64 else _FLOAT32_TOLERANCE)
     sketch = None  # the probes' images
     anchors = None  # the Ritz vectors when the products became rough
+    multiply = product
     for n_products in range(1, MAX_PRODUCTS + 1):
         values, coefficients = space.ritz_values()
         vectors, residuals = space.ritz_vectors(values[:block], coefficients[:, :block])
@@ -114,8 +115,8 @@ def grow_until_settled(
             break
         if rough and anchors is None and gaps.all() and bears(norms[:n_wanted] / gaps):
             anchors = vectors
+            multiply = rough
             space.is_rough = True
-        multiply = rough if rough and space.is_rough else product
         if space.is_full:
             space.restart(coefficients[:, : tuning.KEPT_BLOCKS * block])
         probe_rng = rng if n_products == 1 else None
